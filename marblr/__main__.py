@@ -1,0 +1,5 @@
+import sys
+
+from marblr.cli.main import main
+
+sys.exit(main())

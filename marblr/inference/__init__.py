@@ -1,0 +1,1 @@
+"""How a posterior is computed: fast filters and exact references."""

@@ -1,0 +1,1 @@
+"""Filters and exact references for BLR and MarBLR."""

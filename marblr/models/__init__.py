@@ -1,0 +1,1 @@
+"""What is assumed: streams, priors, likelihoods and simulators."""

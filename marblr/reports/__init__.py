@@ -1,0 +1,1 @@
+"""Self-contained HTML reports, laid out from the public plots."""

@@ -1,0 +1,1 @@
+"""How far one posterior is from another: comparisons, checks, regret and experiments."""

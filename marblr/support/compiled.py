@@ -17,12 +17,20 @@ _FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
 
 def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile `function` on first use. It releases the GIL, and divides by zero as NumPy does."""
-    return _compile(function)
+    return _compile(function, forceinline=False, _nrt=True)
 
 
 def inner_kernel[F: Callable[..., Any]](function: F) -> F:
-    """A small kernel that allocates nothing and is inlined into the loops that call it."""
+    """A small kernel that allocates nothing and is inlined into the loops that call it.
+
+    Only kernels may call it. It counts no references, so it must never return an array.
+    """
     return _compile(function, forceinline=True, _nrt=False, no_cpython_wrapper=True)
+
+
+def subroutine[F: Callable[..., Any]](function: F) -> F:
+    """As `inner_kernel`, for one that is too large to inline."""
+    return _compile(function, forceinline=False, _nrt=False, no_cpython_wrapper=True)
 
 
 def _compile[F: Callable[..., Any]](function: F, **options: bool) -> F:

@@ -1,0 +1,104 @@
+"""Linear algebra for matrices so small that a call to LAPACK costs more than the work."""
+
+from marblr.support.arrays import Floats
+from marblr.support.compiled import inner_kernel
+from marblr.support.fastmath import log
+
+
+@inner_kernel
+def factorise(matrix: Floats) -> float:
+    """Overwrite a positive definite matrix's lower triangle with LDL'; return log det.
+
+    L has a unit diagonal, so D is stored there. The upper triangle is used as scratch.
+    """
+    log_det, det = 0.0, 1.0
+    for j in range(len(matrix)):
+        pivot = matrix[j, j]
+        for k in range(j):
+            matrix[k, j] = matrix[j, k] * matrix[k, k]
+            pivot -= matrix[j, k] * matrix[k, j]
+        # A pivot below this is rounding error, and could have either sign.
+        pivot = max(pivot, 1e-15 * matrix[j, j])
+        matrix[j, j] = pivot
+        for i in range(j + 1, len(matrix)):
+            entry = matrix[i, j]
+            for k in range(j):
+                entry -= matrix[i, k] * matrix[k, j]
+            matrix[i, j] = entry / pivot
+        det *= pivot
+        if not 1e-150 < det < 1e150:
+            log_det, det = log_det + log(det), 1.0
+    return log_det + log(det)
+
+
+@inner_kernel
+def forward_substitute(factor: Floats, vector: Floats) -> float:
+    """Overwrite v with L⁻¹v, given A from `factorise`; return v'A⁻¹v."""
+    quadratic = 0.0
+    for i in range(len(factor)):
+        for k in range(i):
+            vector[i] -= factor[i, k] * vector[k]
+        quadratic += vector[i] * vector[i] / factor[i, i]
+    return quadratic
+
+
+@inner_kernel
+def back_substitute(factor: Floats, vector: Floats) -> None:
+    """Overwrite v with (DL')⁻¹v, given A from `factorise`."""
+    for i in range(len(factor) - 1, -1, -1):
+        vector[i] /= factor[i, i]
+        for k in range(i + 1, len(factor)):
+            vector[i] -= factor[k, i] * vector[k]
+
+
+@inner_kernel
+def solve(factor: Floats, vector: Floats) -> float:
+    """Overwrite v with A⁻¹v, given A from `factorise`; return v'A⁻¹v."""
+    quadratic = forward_substitute(factor, vector)
+    back_substitute(factor, vector)
+    return quadratic
+
+
+@inner_kernel
+def invert(factor: Floats, inverse: Floats) -> None:
+    """Write A⁻¹, given A from `factorise`."""
+    for j in range(len(factor) - 1, -1, -1):
+        for i in range(len(factor) - 1, j - 1, -1):
+            entry = 1 / factor[j, j] if i == j else 0.0
+            for k in range(j + 1, len(factor)):
+                entry -= factor[k, j] * inverse[i, k]
+            inverse[i, j] = inverse[j, i] = entry
+
+
+@inner_kernel
+def multiply(matrix: Floats, vector: Floats, product: Floats) -> float:
+    """Write Av; return v'Av."""
+    quadratic = 0.0
+    for i in range(len(matrix)):
+        entry = 0.0
+        for j in range(len(matrix)):
+            entry += matrix[i, j] * vector[j]
+        product[i] = entry
+        quadratic += entry * vector[i]
+    return quadratic
+
+
+@inner_kernel
+def dot(left: Floats, right: Floats) -> float:
+    total = 0.0
+    for i in range(len(left)):
+        total += left[i] * right[i]
+    return total
+
+
+@inner_kernel
+def copy_vector(source: Floats, target: Floats) -> None:
+    for i in range(len(source)):
+        target[i] = source[i]
+
+
+@inner_kernel
+def copy_matrix(source: Floats, target: Floats) -> None:
+    for i in range(len(source)):
+        for j in range(len(source)):
+            target[i, j] = source[i, j]

@@ -1,0 +1,135 @@
+"""A batch's rows laid out in tiles, column by column, so that loops over rows vectorise."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from marblr.inference.logistic.logitnormal import NARROW_VARIANCE, expected_risk, narrow_risk
+from marblr.support.arrays import Floats
+from marblr.support.compiled import inner_kernel, kernel
+from marblr.support.fastmath import exp, log
+
+WIDTH = 256
+# Rows of zeros fill a tile to a multiple of this, which leaves no slow scalar remainder.
+_LANES = 32
+
+
+class Tiles(NamedTuple):
+    features: Floats  # (tile, coef, row)
+    sign: Floats  # (tile, row): +1 for an event, −1 for none
+    third: Floats  # (tile, row): p(1 − p)(1 − 2p) at the last expansion
+    logit: Floats  # this and the rest: (row,) scratch
+    spread: Floats
+    term: Floats
+
+
+@kernel
+def new_tiles(rows: int, d: int) -> Tiles:
+    count = tile_count(rows)
+    return Tiles(
+        np.empty((count, d, WIDTH)),
+        np.empty((count, WIDTH)),
+        np.empty((count, WIDTH)),
+        np.empty(WIDTH),
+        np.empty(WIDTH),
+        np.empty(WIDTH),
+    )
+
+
+@inner_kernel
+def tile_count(rows: int) -> int:
+    return (rows + WIDTH - 1) // WIDTH
+
+
+@inner_kernel
+def tile_span(rows: int, tile: int) -> int:
+    """How many rows of this tile are filled, padding included."""
+    return min(WIDTH, (rows - tile * WIDTH + _LANES - 1) // _LANES * _LANES)
+
+
+@inner_kernel
+def fill_tiles(tiles: Tiles, features: Floats, outcomes: Floats) -> None:
+    rows = len(features)
+    for tile in range(tile_count(rows)):
+        for i in range(tile_span(rows, tile)):
+            row = tile * WIDTH + i
+            tiles.sign[tile, i] = 2 * outcomes[row] - 1 if row < len(outcomes) else 0.0
+            for j in range(tiles.features.shape[1]):
+                tiles.features[tile, j, i] = features[row, j] if row < rows else 0.0
+
+
+@inner_kernel
+def project(columns: Floats, span: int, theta: Floats, logit: Floats) -> None:
+    """Write z'θ for each row of a tile."""
+    for i in range(span):
+        logit[i] = theta[0] * columns[0, i]
+    for j in range(1, len(columns)):
+        coefficient = theta[j]
+        for i in range(span):
+            logit[i] += coefficient * columns[j, i]
+
+
+@inner_kernel
+def project_cov(columns: Floats, span: int, cov: Floats, variance: Floats) -> None:
+    """Write z'Cz for each row of a tile."""
+    for j in range(len(columns)):
+        for k in range(j + 1):
+            entry = cov[j, k] if j == k else 2 * cov[j, k]
+            for i in range(span):
+                variance[i] = (variance[i] if j else 0.0) + entry * columns[j, i] * columns[k, i]
+
+
+@inner_kernel
+def add_risks(tiles: Tiles, mean: Floats, cov: Floats, weight: float, risk: Floats) -> None:
+    """Add `weight` times each row's risk under θ ~ N(mean, cov)."""
+    logit, variance, term = tiles.logit, tiles.spread, tiles.term
+    for tile in range(tile_count(len(risk))):
+        span = tile_span(len(risk), tile)
+        project(tiles.features[tile], span, mean, logit)
+        project_cov(tiles.features[tile], span, cov, variance)
+        wide = 0
+        for i in range(span):
+            term[i] = narrow_risk(logit[i], abs(variance[i]))
+            wide += variance[i] > NARROW_VARIANCE
+        for i in range(span if wide else 0):
+            if variance[i] > NARROW_VARIANCE:
+                term[i] = expected_risk(logit[i], variance[i])
+        part = risk[tile * WIDTH : (tile + 1) * WIDTH]
+        for i in range(len(part)):
+            part[i] += weight * term[i]
+
+
+@inner_kernel
+def expand(tiles: Tiles, rows: int, theta: Floats, gradient: Floats, curvature: Floats) -> float:
+    """The log likelihood at θ. Adds its gradient, and minus its Hessian's lower triangle."""
+    logit, residual, weight = tiles.logit, tiles.term, tiles.spread
+    total = (-rows % _LANES) * math.log(2)  # cancels the padding
+    for tile in range(tile_count(rows)):
+        span, columns = tile_span(rows, tile), tiles.features[tile]
+        sign, third = tiles.sign[tile], tiles.third[tile]
+        project(columns, span, theta, logit)
+        # Each factor is at most 2, so one logarithm serves the tile.
+        product = 1.0
+        for i in range(span):
+            margin = sign[i] * logit[i]
+            odds = exp(-abs(margin))
+            likelier = 1 / (1 + odds)
+            miss = likelier if margin < 0 else odds * likelier
+            total += margin if margin < 0 else 0.0
+            product *= 1 + odds
+            residual[i] = sign[i] * miss
+            weight[i] = odds * likelier * likelier
+            third[i] = odds * likelier * likelier * sign[i] * (2 * miss - 1)
+        total -= log(product)
+        for j in range(len(columns)):
+            entry = 0.0
+            for i in range(span):
+                entry += residual[i] * columns[j, i]
+            gradient[j] += entry
+            for k in range(j + 1):
+                entry = 0.0
+                for i in range(span):
+                    entry += weight[i] * columns[j, i] * columns[k, i]
+                curvature[j, k] += entry
+    return total

@@ -1,0 +1,92 @@
+"""The likelihood in coordinates u where the prior is N(0, I) and a shift is N(0, δ²I).
+
+θ = θ_init + A u for any A with AA' = Σ_init, so a row's logit is z'θ_init + (A'z)'u.
+All the exact references work in these coordinates.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from marblr.models.logistic import MarBLR
+from marblr.models.stream import Stream
+from marblr.support.arrays import Floats
+from marblr.support.compiled import inner_kernel, kernel, subroutine
+from marblr.support.fastmath import exp, log
+
+# A product of this many factors, each at most 2, cannot overflow.
+CHUNK = 512
+
+
+class Rows(NamedTuple):
+    """A stream's rows in time order."""
+
+    columns: Floats  # (coef, row)
+    base: Floats  # (row,): the logit at u = 0
+    sign: Floats  # (row,): +1 for an event, −1 for none
+
+
+def whiten(model: MarBLR, stream: Stream, scale: Floats) -> Rows:
+    features, outcomes, _ = model.batches_of(stream)
+    columns = np.einsum("ij,jk->ki", features, scale, order="C")
+    return Rows(columns, np.einsum("ij,j->i", features, model.theta_init), 2 * outcomes - 1)
+
+
+@inner_kernel
+def write_logits(rows: Rows, first: int, u: Floats, logits: Floats) -> None:
+    """The logits at one point of as many rows, from `first` on, as `logits` has room for."""
+    base = rows.base[first:]
+    for i in range(len(logits)):
+        logits[i] = base[i]
+    for j in range(len(u)):
+        coefficient, column = u[j], rows.columns[j][first:]
+        for i in range(len(logits)):
+            logits[i] += coefficient * column[i]
+
+
+@subroutine
+def log_likelihood_at(rows: Rows, first: int, stop: int, u: Floats, scratch: Floats) -> float:
+    """The log likelihood of many rows at one point. `scratch` has length CHUNK."""
+    total = 0.0
+    for start in range(first, stop, CHUNK):
+        logits, sign = scratch[: min(CHUNK, stop - start)], rows.sign[start:]
+        write_logits(rows, start, u, logits)
+        product = 1.0
+        for i in range(len(logits)):
+            margin = sign[i] * logits[i]
+            total += margin if margin < 0 else 0.0
+            product *= 1 + exp(-abs(margin))
+        total -= log(product)
+    return total
+
+
+@kernel
+def score_points(
+    rows: Rows, first: int, stop: int, points: Floats, weight: Floats
+) -> tuple[Floats, Floats]:
+    """The log likelihood of these rows at each of many points (coef, point), and each row's
+    risk summed over the points with `weight`."""
+    log_likelihood, risk = np.zeros(len(weight)), np.zeros(stop - first)
+    logit_space, product_space = np.empty(CHUNK), np.empty(CHUNK)
+    for start in range(0, len(weight), CHUNK):
+        size = min(CHUNK, len(weight) - start)
+        logits, product = logit_space[:size], product_space[:size]
+        total, share = log_likelihood[start:], weight[start:]
+        for block in range(first, stop, CHUNK):
+            product[:] = 1.0
+            for row in range(block, min(block + CHUNK, stop)):
+                logits[:] = rows.base[row]
+                for j in range(len(points)):
+                    entry, axis = rows.columns[j, row], points[j][start:]
+                    for i in range(size):
+                        logits[i] += entry * axis[i]
+                sign, expected = rows.sign[row], 0.0
+                for i in range(size):
+                    odds = exp(-abs(logits[i]))
+                    expected += share[i] * (odds if logits[i] < 0 else 1.0) / (1 + odds)
+                    total[i] += sign * logits[i] if sign * logits[i] < 0 else 0.0
+                    product[i] *= 1 + odds
+                risk[row - first] += expected
+            for i in range(size):
+                total[i] -= log(product[i])
+    return log_likelihood, risk

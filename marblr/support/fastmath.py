@@ -1,0 +1,60 @@
+"""exp and log in plain arithmetic. Unlike calls to libm, loops over them vectorise."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+
+from marblr.support.compiled import inner_kernel
+
+_LN2 = math.log(2)
+_TAYLOR = tuple(1 / math.factorial(k) for k in range(13))
+_MANTISSA = (1 << 52) - 1
+_BITS_OF_ROOT_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
+
+
+def _reinterpretation(source: Any, target: Any) -> Any:
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], context.get_value_type(target))
+
+    return intrinsic(lambda _context, value: (target(source), generate))
+
+
+_as_bits = _reinterpretation(types.float64, types.int64)
+_as_float = _reinterpretation(types.int64, types.float64)
+
+
+@inner_kernel
+def exp(x: float) -> float:
+    """e^x to a relative 1e-13. It is 0 below −708 and infinite above 709."""
+    n = np.floor(x / _LN2 + 0.5)
+    r = x - n * _LN2
+    c, r2 = _TAYLOR, r * r
+    r4 = r2 * r2
+    # Estrin's grouping shortens the chain of operations that wait for each other.
+    low = c[0] + c[1] * r + (c[2] + c[3] * r) * r2
+    middle = c[4] + c[5] * r + (c[6] + c[7] * r) * r2
+    high = c[8] + c[9] * r + (c[10] + c[11] * r) * r2 + c[12] * r4
+    two_to_n: float = _as_float(_as_bits(n + (2.0**52 + 1023)) << 52)
+    value: float = (low + (middle + high * r4) * r4) * two_to_n
+    value = 0.0 if x < -708 else value
+    return math.inf if x > 709 else value
+
+
+@inner_kernel
+def log(x: float) -> float:
+    """ln x to a relative 1e-15. It is −inf from 0 up to 2.3e-308, and NaN below 0."""
+    bits = _as_bits(x) - _BITS_OF_ROOT_HALF
+    mantissa: float = _as_float((bits & _MANTISSA) + _BITS_OF_ROOT_HALF)
+    # ln m = 2 artanh s, and |s| < 0.172 for m between √½ and √2.
+    s = (mantissa - 1) / (mantissa + 1)
+    t = s * s
+    t2 = t * t
+    low = 1 + t / 3 + (1 / 5 + t / 7) * t2
+    high = 1 / 9 + t / 11 + (1 / 13 + t / 15) * t2 + (1 / 17 + t / 19) * t2 * t2
+    value: float = np.int32(bits >> 52) * _LN2 + 2 * s * (low + high * t2 * t2)
+    value = -math.inf if x < 2.3e-308 else value
+    value = value if x < math.inf else x
+    return math.nan if x < 0 else value

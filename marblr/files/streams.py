@@ -1,0 +1,121 @@
+"""Reads a table of times, predicted risks and outcomes."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from marblr.files.cells import DateOrder, refuse
+from marblr.files.design import SCORE_BOUND, Design, build_design
+from marblr.files.periods import period_starts
+from marblr.files.tables import Source, Table, read_table
+from marblr.models.stream import Stream
+from marblr.support.arrays import Floats
+
+type Names = str | Sequence[str]
+
+
+class Records(NamedTuple):
+    """A table's rows, understood. An outcome that is not known is NaN."""
+
+    table: Table
+    times: NDArray[Any]
+    outcomes: Floats
+    design: Design
+
+
+class RiskStream(Stream):
+    """A stream from a table, which knows each feature's `kinds` and how many were `clipped`."""
+
+    def __init__(self, records: Records, period: str | None) -> None:
+        design, source = records.design, records.table.name
+        if design.clipped:
+            source += f" ({describe_clipping(design.clipped)})"
+        batch = period_starts(records.times, period)
+        super().__init__(
+            design.features, records.outcomes, batch, coef_names=design.coef_names, source=source
+        )
+        self.kinds, self.clipped = design.kinds, design.clipped
+
+
+def read_stream(
+    source: Source,
+    time: str = "time",
+    score: Names = "score",
+    outcome: str = "outcome",
+    covariates: Names = (),
+    *,
+    categories: Names = (),
+    subgroups: Names = (),
+    period: str | None = None,
+    date_order: DateOrder | None = None,
+    sheet: str | None = None,
+) -> RiskStream:
+    """A stream with features [1, logit(score), ...], in the table's row order.
+
+    Args:
+        source: a DataFrame, or the path of a CSV, TSV, Excel or Parquet file.
+        time: the column of dates, years or numbers. Each distinct time is a batch.
+        score: the column of predicted risks, or several for an ensemble.
+        outcome: the column of 1/0, yes/no or TRUE/FALSE.
+        covariates: columns of numbers, used in their own units, or of text, read as categories.
+        categories: columns to read as categories even if their levels are numbers.
+        subgroups: categories whose levels get a slope as well as an intercept.
+        period: "hour", "day", "week", "month", "quarter" or "year", to batch by the calendar.
+        date_order: "day-first" or "month-first", for dates such as 01/02/2024.
+        sheet: the sheet of a workbook, where more than one could be meant.
+    """
+    records = read_records(
+        source, time, score, outcome, covariates, categories, subgroups, date_order, sheet
+    )
+    with records.table.blame(outcome):
+        refuse(
+            np.isnan(records.outcomes),
+            "is missing; fill it in or remove the row (only `revise` takes rows with no outcome)",
+        )
+    return RiskStream(records, period)
+
+
+def read_records(
+    source: Source,
+    time: str,
+    score: Names,
+    outcome: str,
+    covariates: Names,
+    categories: Names,
+    subgroups: Names,
+    date_order: DateOrder | None,
+    sheet: str | None,
+) -> Records:
+    """As `read_stream`, before the rows are put into batches."""
+    expected = [time, outcome, *_listed(score)]
+    table = read_table(source, expected=expected, sheet=sheet).without_empty_rows()
+    if not len(table):
+        raise ValueError(f"{table.name} has no rows of data")
+
+    def exact(names: Names, option: str) -> list[str]:
+        found = (table.columns[table.position(name, option)] for name in _listed(names))
+        return list(dict.fromkeys(found))
+
+    (time,), (outcome,) = exact(time, "--time"), exact(outcome, "--outcome")
+    predictors = (
+        exact(score, "--score"),
+        exact(covariates, "--covariate"),
+        exact(categories, "--category"),
+        exact(subgroups, "--subgroup"),
+    )
+    if not predictors[0]:
+        raise ValueError("score must name at least one column")
+    if any(outcome in names for names in predictors):
+        raise ValueError(f"column {outcome!r} is the outcome, so it cannot be a predictor too")
+    times = table.times(time, date_order=date_order)
+    return Records(table, times, table.outcomes(outcome), build_design(table, *predictors))
+
+
+def describe_clipping(rows: int) -> str:
+    return f"scores clipped to [{SCORE_BOUND:.5f}, {1 - SCORE_BOUND:.5f}] in {rows:,} row(s)"
+
+
+def _listed(names: Names) -> Sequence[str]:
+    return [names] if isinstance(names, str) else names

@@ -1,0 +1,1 @@
+"""Revising a risk model as its outcomes arrive."""

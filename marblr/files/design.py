@@ -2,14 +2,15 @@
 
     1, logit(score), logit(other score), number, category[level], group[level]:logit(score)
 
-Every level has a column of its own. The prior pulls each toward the overall fit, so no level is
-a reference, and a level that turns up late changes the meaning of no other column.
+A category's reference is its commonest level at the earliest time, so a level that turns up
+later changes the meaning of no other column.
 """
 
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from marblr.files import cells
 from marblr.files.cells import refuse
@@ -40,12 +41,13 @@ class Design(NamedTuple):
 
 def build_design(
     table: Table,
+    earliest: NDArray[np.bool_],
     scores: Sequence[str],
     covariates: Sequence[str] = (),
     categories: Sequence[str] = (),
     subgroups: Sequence[str] = (),
 ) -> Design:
-    """The features of these columns, each given by its exact name."""
+    """The features of these columns, each given by its exact name. `earliest` marks rows."""
     given = np.column_stack([_read_scores(table, name) for name in scores])
     risks = given.clip(SCORE_BOUND, 1 - SCORE_BOUND)
     logits = np.log(risks / (1 - risks))
@@ -61,14 +63,17 @@ def build_design(
         for name in numbers:
             yield name, "number", table.numbers(name)
         for name, (codes, levels) in groups.items():
+            reference = np.bincount(codes[earliest]).argmax()
             for code, level in enumerate(levels):
+                if code == reference:
+                    continue
                 member = (codes == code).astype(np.float64)
                 yield f"{name}[{level}]", "level", member
                 if name in subgroups:
                     yield f"{name}[{level}]:logit({scores[0]})", "slope", member * logits[:, 0]
 
     d = 1 + len(scores) + len(numbers)
-    d += sum(len(levels) * (1 + (name in subgroups)) for name, (_, levels) in groups.items())
+    d += sum((len(groups[name][1]) - 1) * (1 + (name in subgroups)) for name in groups)
     _check_width(len(table), d)
     features, names, kinds = np.empty((len(table), d)), [], []
     for j, (name, kind, values) in enumerate(terms()):

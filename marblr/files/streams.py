@@ -110,7 +110,8 @@ def read_records(
     if any(outcome in names for names in predictors):
         raise ValueError(f"column {outcome!r} is the outcome, so it cannot be a predictor too")
     times = table.times(time, date_order=date_order)
-    return Records(table, times, table.outcomes(outcome), build_design(table, *predictors))
+    outcomes = table.outcomes(outcome)
+    return Records(table, times, outcomes, build_design(table, times == times.min(), *predictors))
 
 
 def describe_clipping(rows: int) -> str:

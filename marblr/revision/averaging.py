@@ -1,0 +1,166 @@
+"""The bank's arithmetic: standardising covariates, and averaging its members' risks.
+
+    blend = Σ_m w_m p_m                risk = v · blend + (1 − v) · locked
+
+After a batch of n rows, with ℓ the log likelihood of the risks that were given out for it:
+
+    log w_m += min(ℓ_m − ℓ_blend, 2)
+    logit v += min((ℓ_blend − ℓ_locked) · min(1, √(100 / n)), 3)
+
+Without the caps and the root this is Bayes' rule. They are there because rows of one batch share
+its accidents: one large, odd month is not thousands of reasons to follow whoever got it right.
+"""
+
+import math
+from collections.abc import Sized
+from typing import NamedTuple
+
+import numpy as np
+
+from marblr.inference.logistic.online import predict_state, update_state
+from marblr.support.arrays import Floats, Ints
+from marblr.support.compiled import inner_kernel, kernel
+
+FIRST_TRUST = 0.03
+_MEMBER_CAP, _TRUST_CAP, _FULL_CREDIT_ROWS = 2.0, 3.0, 100
+# Nobody falls so far behind that a change could not bring them back.
+_LEAST_LOG_WEIGHT, _LEAST_TRUST, _MOST_TRUST = -7.0, 0.01, 0.998
+# An input is held to this many SDs from the mean, or to the furthest yet learned from.
+LEAST_REACH = 4.0
+
+# The columns of a forecast, with one for each member from MEMBERS_AT on.
+RISK, LOCKED, BLEND, MEMBERS_AT = range(4)
+# The rows of `Memory.scaling`, of `Memory.standing`, and the entries of `Memory.totals`.
+IS_NUMBER, MEAN, SQUARES, REACH = range(4)
+ALPHA, LOG_WEIGHT, GAIN = range(3)
+TRUST, ROWS = range(2)
+
+
+class Memory(NamedTuple):
+    """All that the bank's kernels read and write."""
+
+    states: Floats  # (member, state)
+    standing: Floats  # (3, member)
+    scaling: Floats  # (4, column in use)
+    totals: Floats
+    columns: Ints  # the features in use, in the order of the members' coefficients
+
+
+@inner_kernel
+def shift_chance(alpha: float, steps: int) -> float:
+    """The chance of at least one shift in this many steps."""
+    return alpha if steps == 1 else 1 - (1 - alpha) ** steps
+
+
+@kernel
+def forecast_rows(
+    states: Floats,
+    standing: Floats,
+    scaling: Floats,
+    totals: Floats,
+    columns: Ints,
+    features: Floats,
+    steps: int,
+    token: Sized,
+) -> Floats:
+    """(row, MEMBERS_AT + member). Until it has learned from a row, every member is locked."""
+    forecast = np.zeros((len(features), MEMBERS_AT + len(states)))
+    for i in range(len(features)):
+        forecast[i, LOCKED] = 1 / (1 + math.exp(-features[i, 1]))
+    if totals[ROWS] == 0:
+        for i in range(len(features)):
+            forecast[i, :] = forecast[i, LOCKED]
+        return forecast
+
+    inputs, total = _standardise(scaling, totals[ROWS], columns, features), 0.0
+    for m in range(len(states)):
+        risk = predict_state(states[m], inputs, shift_chance(standing[ALPHA, m], steps), token)
+        weight = math.exp(standing[LOG_WEIGHT, m])
+        total += weight
+        for i in range(len(features)):
+            forecast[i, MEMBERS_AT + m] = risk[i]
+            forecast[i, BLEND] += weight * risk[i]
+    for i in range(len(features)):
+        row = forecast[i]
+        row[BLEND] /= total
+        row[RISK] = row[LOCKED] + totals[TRUST] * (row[BLEND] - row[LOCKED])
+    return forecast
+
+
+@kernel
+def learn_rows(
+    states: Floats,
+    standing: Floats,
+    scaling: Floats,
+    totals: Floats,
+    columns: Ints,
+    features: Floats,
+    outcomes: Floats,
+    forecast: Floats,
+    steps: int,
+    token: Sized,
+) -> None:
+    """Update the members and their weights in place. `forecast` is what these rows were given."""
+    is_first = totals[ROWS] == 0
+    _observe(scaling, totals[ROWS], columns, features)
+    totals[ROWS] += len(features)
+    inputs = _standardise(scaling, totals[ROWS], columns, features)
+
+    fit = np.zeros(forecast.shape[1])
+    for i in range(len(outcomes)):
+        for k in range(LOCKED, len(fit)):
+            fit[k] += math.log(max(forecast[i, k] if outcomes[i] else 1 - forecast[i, k], 1e-16))
+    for m in range(len(states)):
+        alpha = shift_chance(standing[ALPHA, m], steps)
+        log_evidence = update_state(states[m], inputs, outcomes, alpha, token)
+        if is_first:
+            # All gave the locked risks, so only their evidence can tell them apart.
+            fit[MEMBERS_AT + m] = log_evidence
+            fit[BLEND] = np.logaddexp(fit[BLEND], log_evidence) if m else log_evidence
+    if is_first:
+        fit[BLEND] -= math.log(len(states))
+    _reweigh(standing, totals, fit, len(outcomes))
+
+
+@inner_kernel
+def _reweigh(standing: Floats, totals: Floats, fit: Floats, rows: int) -> None:
+    log_weight, best = standing[LOG_WEIGHT], -math.inf
+    for m in range(len(log_weight)):
+        standing[GAIN, m] += fit[MEMBERS_AT + m] - fit[LOCKED]
+        log_weight[m] += min(fit[MEMBERS_AT + m] - fit[BLEND], _MEMBER_CAP)
+        best = max(best, log_weight[m])
+    for m in range(len(log_weight)):
+        log_weight[m] = max(log_weight[m] - best, _LEAST_LOG_WEIGHT)
+
+    credit = min(1.0, math.sqrt(_FULL_CREDIT_ROWS / rows))
+    gained = totals[TRUST] * math.exp(min(credit * (fit[BLEND] - fit[LOCKED]), _TRUST_CAP))
+    totals[TRUST] = min(max(gained / (gained + 1 - totals[TRUST]), _LEAST_TRUST), _MOST_TRUST)
+
+
+@inner_kernel
+def _observe(scaling: Floats, seen: float, columns: Ints, features: Floats) -> None:
+    """Welford's running mean and sum of squares, for the numeric covariates."""
+    for j in range(len(columns)):
+        if not scaling[IS_NUMBER, j]:
+            continue
+        values = features[:, columns[j]]
+        for i in range(len(values)):
+            surprise = values[i] - scaling[MEAN, j]
+            scaling[MEAN, j] += surprise / (seen + i + 1)
+            scaling[SQUARES, j] += surprise * (values[i] - scaling[MEAN, j])
+        sd = math.sqrt(scaling[SQUARES, j] / (seen + len(values)))
+        for i in range(len(values) if sd > 0 else 0):
+            scaling[REACH, j] = max(scaling[REACH, j], abs(values[i] - scaling[MEAN, j]) / sd)
+
+
+@kernel
+def _standardise(scaling: Floats, seen: float, columns: Ints, features: Floats) -> Floats:
+    inputs = np.empty((len(features), len(columns)))
+    for j in range(len(columns)):
+        sd, reach = math.sqrt(scaling[SQUARES, j] / seen), scaling[REACH, j]
+        for i in range(len(features)):
+            value = features[i, columns[j]]
+            if scaling[IS_NUMBER, j]:
+                value = min(max((value - scaling[MEAN, j]) / sd, -reach), reach) if sd > 0 else 0.0
+            inputs[i, j] = value
+    return inputs

@@ -1,0 +1,227 @@
+"""The default that needs no tuning: a bank of filters, averaged with the locked model.
+
+Features are [1, x, ...] with x the score's logit. Each member starts at the locked model,
+θ = (0, 1, 0, ...), with independent priors of variance `scale` times:
+
+    1      for the level: the revised logit where x = c, the first batch's typical score
+    1/4    for the slope on x − c
+    1      for another score, on its logit minus x
+    1/4    for a numeric covariate, per SD of the rows learned from so far
+    1      for a category's level, and 1/4 for its own slope on x − c
+
+A level joins the members when it is first learned from, so later levels change nothing earlier.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from marblr.inference.logistic.engine import size_token
+from marblr.inference.logistic.online import Components, OnlineFilter
+from marblr.inference.logistic.settings import FilterSettings
+from marblr.models.logistic import BLR, MarBLR
+from marblr.models.stream import Stream
+from marblr.revision import averaging as at
+from marblr.revision.averaging import Memory, forecast_rows, learn_rows
+from marblr.support.arrays import Floats, Ints
+from marblr.support.progress import progress_bar
+
+if TYPE_CHECKING:
+    from marblr.files.design import Kind
+
+
+class Member(NamedTuple):
+    """A prior: its width, and the chance and relative variance of a shift."""
+
+    scale: float
+    alpha: float
+    delta2: float
+
+
+MEMBERS = (
+    # Wrong from the start: slightly, clearly or badly.
+    Member(0.01, 0, 0),
+    Member(0.1, 0, 0),
+    Member(1, 0, 0),
+    # Right for a long time, then suddenly wrong.
+    Member(0.01, 0.001, 30),
+    # Shifts now and then: small, middling or large.
+    Member(0.1, 0.03, 0.1),
+    Member(1, 0.03, 0.1),
+    Member(1, 0.03, 1),
+    # Always on the move.
+    Member(1, 0.3, 0.01),
+)
+SETTINGS = FilterSettings(components=4)
+
+_VARIANCE = {"intercept": 1, "score": 1, "number": 0.25, "level": 1, "slope": 0.25}
+_OVERFLOW = "features are so large that the update overflows: rescale them"
+
+
+class Bank:
+    """The members' filters and weights. Rows are taken as valid: `Reviser` checks them.
+
+    Attributes:
+        centre: c, which is set by the first update.
+        memory: replaced, never altered, by an update.
+    """
+
+    def __init__(self, kinds: Sequence["Kind"], members: Sequence[Member] = MEMBERS) -> None:
+        self.kinds, self.members, self.centre = tuple(kinds), tuple(members), 0.0
+        standing = np.zeros((3, len(members)))
+        standing[at.ALPHA] = [member.alpha for member in members]
+        totals, nothing = np.array([at.FIRST_TRUST, 0]), np.empty(0, np.int64)
+        self.keep(Memory(np.empty((len(members), 0)), standing, np.empty((4, 0)), totals, nothing))
+
+    def keep(self, memory: Memory) -> None:
+        self.memory = memory
+        self._token = size_token(len(memory.columns) or len(self.kinds))
+        self._waiting = np.setdiff1d(np.arange(len(self.kinds)), memory.columns)
+
+    def forecast(self, features: Floats, steps: int) -> Floats:
+        """The averaged, locked and members' risks, laid out as `averaging` says."""
+        return forecast_rows(*self.memory, features, steps, self._token)
+
+    def update(self, features: Floats, outcomes: Floats, forecast: Floats, steps: int) -> None:
+        memory, token = self.memory, self._token
+        grown = len(self._waiting) > 0 and features[:, self._waiting].any()
+        if grown:
+            memory = self._grow(features)
+            token = size_token(len(memory.columns))
+        memory = Memory(*map(np.ndarray.copy, memory))
+        learn_rows(*memory, features, outcomes, forecast, steps, token)
+        if not (np.isfinite(memory.states).all() and np.isfinite(memory.scaling).all()):
+            raise ValueError(_OVERFLOW)
+        self.memory = memory
+        if grown:
+            self.keep(memory)
+
+    @property
+    def weights(self) -> Floats:
+        """The locked model's weight, then each member's."""
+        trust, shares = self.memory.totals[at.TRUST], np.exp(self.memory.standing[at.LOG_WEIGHT])
+        return np.concatenate([[1 - trust], trust * shares / shares.sum()])
+
+    @property
+    def gains(self) -> Floats:
+        """Each member's total log likelihood, less the locked model's."""
+        gains: Floats = self.memory.standing[at.GAIN].copy()
+        return gains
+
+    @property
+    def shift_prob(self) -> float:
+        return float(self.weights[1:] @ [each.shift_prob for each in self.filters()])
+
+    def moments(self) -> tuple[Floats, Floats]:
+        """The mean and covariance of θ over all of the bank, in the features' own units."""
+        d, columns = len(self.kinds), self.memory.columns
+        weights, filters, to_features = self.weights, self.filters(), self._unscaling()[:, columns]
+        locked = np.eye(d)[1]
+        if not len(columns):
+            return locked, np.zeros((d, d))
+        means = np.array([locked, *(to_features @ each.mean for each in filters)])
+        within = np.tensordot(weights[1:], [each.cov for each in filters], 1)
+        between = np.cov(means.T, aweights=weights, ddof=0)
+        return weights @ means, to_features @ within @ to_features.T + between
+
+    def favoured(self) -> MarBLR:
+        """The prior of the member that has predicted best, in the features' own units."""
+        scale, alpha, delta2 = self.members[np.argmax(self.gains)]
+        root = self._unscaling() @ self._prior_root()
+        theta, sigma = np.eye(len(root))[1], scale * root @ root.T
+        return MarBLR(theta, sigma, alpha, delta2) if alpha else BLR(theta, sigma)
+
+    def fresh_filters(self, columns: Ints) -> list[OnlineFilter]:
+        """The members before any data, on these standardised features."""
+        root = self._prior_root()[columns]
+        theta, unit = np.eye(len(columns))[1], root @ root.T
+        # With alpha = 0 any delta2 will do, and one above 0 gives all states the same size.
+        return [
+            OnlineFilter(MarBLR(theta, scale * unit, alpha, delta2 or 1), SETTINGS)
+            for scale, alpha, delta2 in self.members
+        ]
+
+    def filters(self) -> list[OnlineFilter]:
+        """The members as they stand."""
+        if not len(self.memory.columns):
+            return self.fresh_filters(np.arange(2))
+        filters = self.fresh_filters(self.memory.columns)
+        for each, state in zip(filters, self.memory.states, strict=True):
+            each.state = state
+        return filters
+
+    def _grow(self, features: Floats) -> Memory:
+        """The memory with room for the columns that these rows are the first to use."""
+        old, kinds = self.memory, np.array(self.kinds)
+        if not len(old.columns):
+            typical = np.exp(-np.logaddexp(0, -features[:, 1])).mean().clip(0.02, 0.98)
+            self.centre = float(np.log(typical / (1 - typical)))
+        needed = features.any(axis=0) | ~np.isin(kinds, ("level", "slope"))
+        needed[kinds == "slope"] = needed[np.flatnonzero(kinds == "slope") - 1]
+        added, held = self._waiting[needed[self._waiting]], len(old.columns)
+        columns = np.concatenate([old.columns, added])
+
+        filters = self.fresh_filters(columns)
+        for new, before in zip(filters, self.filters(), strict=True) if held else ():
+            log_weight, mean, cov = before.components
+            wider = np.tile(new.model.sigma_init, (len(mean), 1, 1))
+            wider[:, :held, :held] = cov
+            longer = np.pad(mean, ((0, 0), (0, len(added))))
+            new.restore(Components(log_weight, longer, wider), before.n_batches, before.shift_prob)
+        scaling = np.zeros((4, len(added)))
+        scaling[at.IS_NUMBER], scaling[at.REACH] = kinds[added] == "number", at.LEAST_REACH
+        states = np.array([each.state for each in filters])
+        return Memory(states, old.standing, np.hstack([old.scaling, scaling]), old.totals, columns)
+
+    def _prior_root(self) -> Floats:
+        """R with RR' the prior covariance at a scale of 1. Column j is the j-th term above."""
+        root, variance = np.eye(len(self.kinds)), [_VARIANCE[kind] for kind in self.kinds]
+        root[0, 1], variance[1] = -self.centre, _VARIANCE["slope"]
+        for j, kind in enumerate(self.kinds[2:], start=2):
+            if kind == "score":
+                root[1, j] = -1
+            elif kind == "slope":
+                root[j - 1, j] = -self.centre
+        scaled: Floats = root * np.sqrt(variance)
+        return scaled
+
+    def _unscaling(self) -> Floats:
+        """The matrix that takes coefficients per SD to the features' own units."""
+        matrix, scaling = np.eye(len(self.kinds)), self.memory.scaling
+        for j, (is_number, mean, squares, _) in zip(self.memory.columns, scaling.T, strict=True):
+            if is_number:
+                sd = np.sqrt(squares / self.memory.totals[at.ROWS]) or abs(mean) or 1
+                matrix[0, j], matrix[j, j] = -mean / sd, 1 / sd
+        return matrix
+
+
+def usual_kinds(d: int) -> tuple["Kind", ...]:
+    """An intercept, a score and numeric covariates."""
+    kinds: tuple[Kind, ...] = ("intercept", "score")
+    return kinds + ("number",) * (d - 2)
+
+
+def check_layout(features: Floats) -> None:
+    if features.shape[1] < 2 or (features[:, 0] != 1).any():
+        raise ValueError(
+            "with no model, features must be [1, logit(score), covariates...], "
+            "with a first column of ones"
+        )
+
+
+def favoured_prior(stream: Stream, *, progress: bool = True) -> MarBLR:
+    """The bank's prior that predicts this stream best, in the stream's own features.
+
+    It is chosen with hindsight, so it is for checking with `compare`, not for scoring risks.
+    """
+    features, outcomes, offsets = stream.batches
+    check_layout(features)
+    bank = Bank(getattr(stream, "kinds", None) or usual_kinds(stream.d))
+    with progress_bar(stream.n_batches, "choosing a prior", show=progress) as bar:
+        for first, stop in pairwise(offsets):
+            rows = features[first:stop]
+            bank.update(rows, outcomes[first:stop], bank.forecast(rows, 1), 1)
+            bar.update()
+    return bank.favoured()

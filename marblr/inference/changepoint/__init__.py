@@ -1,0 +1,1 @@
+"""Changepoint filters, and the exact references that they are judged by."""

@@ -1,0 +1,178 @@
+"""The changepoint filter, one point or one block of points at a time."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from marblr.inference.changepoint.engine import Settings, advance
+from marblr.inference.changepoint.forecast import Forecast, StudentMixture
+from marblr.inference.changepoint.posterior import NormalInverseGamma
+from marblr.inference.changepoint.state import (
+    LAST_SCORED,
+    NOW,
+    SCORED,
+    Record,
+    new_bank,
+    new_record,
+    new_state,
+)
+from marblr.models.changepoint import LARGEST_VALUE, ChangepointModel, as_series
+from marblr.support.arrays import Floats, Ints, count_at_least
+
+KEEP, WINDOW = 64, 32
+
+
+class Step(NamedTuple):
+    """What one update found. All of it is filtered: it conditions on the data so far."""
+
+    log_score: float
+    change_prob: float
+    discarded: float
+    segment_start: int
+
+
+class RunLengths(NamedTuple):
+    """The runs that are kept, as (model, slot). A run of length 0 began at the latest time."""
+
+    length: Ints
+    prob: Floats
+
+
+class ChangepointFilter:
+    """An online filter whose memory, and work per point, do not grow with the series.
+
+    Args:
+        model: the segment models, hazard and β.
+        sites: the number of values at each time.
+        keep: how many run lengths of each model are kept.
+        window: how many of the latest points the β-posterior weighs afresh at each time.
+        sweeps: natural-gradient steps on the β-posterior at each time.
+    """
+
+    def __init__(
+        self,
+        model: ChangepointModel,
+        sites: int = 1,
+        *,
+        keep: int = KEEP,
+        window: int = WINDOW,
+        sweeps: int = 1,
+    ) -> None:
+        if not isinstance(model, ChangepointModel):
+            raise ValueError(f"model must be a ChangepointModel, but is a {type(model).__name__}")
+        self.model, self.sites = model, sites
+        self.keep = count_at_least("keep", keep, 1)
+        self.sweeps = count_at_least("sweeps", sweeps, 1)
+        self._designs = model.designs(sites)
+        self._bank = new_bank(self._designs)
+        self._state, self._scratch = new_state(
+            self._designs, self.keep, count_at_least("window", window, 1)
+        )
+        self._latest = self.new_record(1, history=False)
+
+    def update(self, y: ArrayLike) -> Step:
+        """Take one time's values, NaN where missing. A refused point leaves the filter alone."""
+        try:
+            point = np.array(y, dtype=np.float64).reshape(1, self.sites)
+        except (TypeError, ValueError):
+            raise ValueError(f"a point must be {self.sites} number(s), but is {y!r}") from None
+        record = self._latest
+        self.advance(point, record)
+        return Step(
+            record.log_score.item(),
+            record.change_prob.item(),
+            record.discarded.item(),
+            record.map_start.item(),
+        )
+
+    def extend(self, series: ArrayLike) -> Record:
+        """Take several times at once, and return what was found at each."""
+        values = as_series(series)
+        record = self.new_record(len(values), history=False)
+        self.advance(values, record)
+        return record
+
+    def new_record(self, length: int, *, history: bool) -> Record:
+        return new_record(length, len(self._designs), self.sites, self.keep, history=history)
+
+    def advance(self, values: Floats, record: Record) -> None:
+        """Run the engine over (time, site) floats, writing into a record of the same length."""
+        if values.shape[1] != self.sites:
+            raise ValueError(f"the filter has {self.sites} site(s), but got {values.shape[1]}")
+        if np.count_nonzero(np.abs(values) > LARGEST_VALUE):
+            raise ValueError(
+                f"values must be below {LARGEST_VALUE:g} in size; missing ones are NaN"
+            )
+        model = self.model
+        settings = Settings(model.hazard, model.beta_run, model.beta_param, self.sweeps)
+        advance(settings, self._bank, self._state, self._scratch, values, record)
+
+    def set_betas(self, beta_run: float, beta_param: float) -> None:
+        """Use other values of β from the next point on."""
+        model = self.model.with_betas(beta_run, beta_param)
+        model.designs(self.sites)
+        if (beta_param > 0) != (self.model.beta_param > 0):
+            raise ValueError("beta_param cannot move to or from 0 in a running filter")
+        self.model = model
+
+    @property
+    def time(self) -> int:
+        """How many times have been taken, missing ones included."""
+        return int(self._state.clock[NOW])
+
+    @property
+    def run_lengths(self) -> RunLengths:
+        """The posterior over run length and model."""
+        live = self._live
+        length = self.time - 1 - self._state.start[:, :live].astype(np.int64)
+        return RunLengths(length, self._state.prob[:, :live].copy())
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the state."""
+        parts = (part if isinstance(part, tuple) else [part] for part in self._state)
+        return sum(array.nbytes for part in parts for array in part)
+
+    def posterior(self, model: int, slot: int) -> NormalInverseGamma:
+        """The parameters' posterior in the run at this place of `run_lengths`."""
+        design, fit = self._designs[model], self._state.fit
+        p, q = len(design.prior_mean), design.fixed.shape[1]
+        same_block = np.kron(np.eye(design.blocks), np.ones((q, q)))
+        cov = same_block * np.tile(fit.cov[model, :p, :q, slot], design.blocks)
+        mean = fit.mean[model, :p, slot].copy()
+        return NormalInverseGamma(mean, cov, fit.a[model, slot].item(), fit.b[model, slot].item())
+
+    def forecast(self, level: float = 0.9) -> Forecast:
+        """The next value's mean and equal-tailed interval at each site."""
+        return self.predictive().summary(level)
+
+    def predictive(self) -> StudentMixture:
+        """The next value's distribution at each site. It allows for a change."""
+        state, bank, live = self._state, self._bank, self._live
+        gap = self.time - state.clock[LAST_SCORED]
+        survival = (1 - self.model.hazard) ** gap if live else 0.0
+        parts = []
+        for m, design in enumerate(self._designs):
+            p, q = len(design.prior_mean), design.fixed.shape[1]
+            # The kept runs, and last of all a new run at the prior.
+            prior_cov = np.tile(np.eye(q), (design.blocks, 1)) * design.prior_variance[:, None]
+            cov = np.dstack([state.fit.cov[m, :p, :q, :live], prior_cov])
+            mean = np.column_stack([state.fit.mean[m, :p, :live], design.prior_mean])
+            a = np.append(state.fit.a[m, :live], bank.a0[m])
+            b = np.append(state.fit.b[m, :live], bank.b0[m])
+            weight = np.append(survival * state.prob[m, :live], (1 - survival) / len(bank.q))
+            rows = design.rows(state.recent, np.append(self.time - state.start[m, :live], 0))
+            block = np.arange(self.sites) // (self.sites // design.blocks)
+            location = np.einsum("rji,jir->jr", rows, mean.reshape(-1, q, live + 1)[block])
+            spread = np.einsum(
+                "rji,jikr,rjk->jr", rows, cov.reshape(-1, q, q, live + 1)[block], rows
+            )
+            parts.append(
+                np.broadcast_arrays(weight, location, np.sqrt(b / a * (1 + spread)), 2 * a)
+            )
+        return StudentMixture(*np.concatenate(parts, axis=-1))
+
+    @property
+    def _live(self) -> int:
+        return min(int(self._state.clock[SCORED]), self.keep)

@@ -1,0 +1,181 @@
+"""The arrays that the compiled filter works on.
+
+A run is one hypothesis: a model, and the time at which the current segment began. Each model has
+the same number of slots for runs. The slot is every array's last axis, so that each loop over
+runs vectorises. In the whole state a model axis comes first; the kernels take one model's view.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from marblr.models.changepoint import deepest_lag
+from marblr.models.segments import Design
+from marblr.support.arrays import Floats, Ints
+
+# The entries of State.clock.
+NOW, LAST_SCORED, SCORED = 0, 1, 2
+LARGEST_HISTORY = 2e9  # bytes
+
+
+class Nig(NamedTuple):
+    """A normal-inverse-gamma for each run. Of the block-diagonal `cov`, only the blocks are kept."""
+
+    mean: Floats  # (coefficient, slot)
+    cov: Floats  # (coefficient, q, slot)
+    a: Floats  # (slot,)
+    b: Floats  # (slot,)
+
+
+class Factor(NamedTuple):
+    """s^(−a) exp(−(b − pull′δ + δ′ precision δ / 2) / s) for each run, where δ = w − centre."""
+
+    centre: Floats
+    pull: Floats
+    precision: Floats
+    a: Floats
+    b: Floats
+
+
+class Bank(NamedTuple):
+    """The designs of all models, padded with zeros to one shape."""
+
+    blocks: Ints
+    q: Ints
+    fixed: Floats
+    ageing: Floats
+    lagged: Floats
+    prior_mean: Floats
+    prior_variance: Floats
+    a0: Floats
+    b0: Floats
+
+
+class State(NamedTuple):
+    """All that the filter remembers. Its size does not depend on how much it has seen."""
+
+    clock: Ints
+    recent: Floats  # (lag, site), with missing values carried forward
+    start: Floats  # (model, slot), the time of the run's first point
+    log_prob: Floats  # (model, slot), log p(run | data so far)
+    prob: Floats  # (model, slot)
+    path: Floats  # (model, slot), the log odds of the run's best segmentation against the best
+    fit: Nig
+    settled: Factor  # the prior, times the points that have left the window
+    window_x: Floats  # (model, point, site, q), a ring of the latest points' regressors at age 0
+    window_y: Floats  # (point, site)
+    window_time: Floats  # (point,)
+
+
+class Scratch(NamedTuple):
+    """Room for one model's intermediate results."""
+
+    rows: Floats  # (site, q, slot), the rows of X made independent of the earlier rows
+    gain: Floats  # (site, q, slot), V times those rows
+    error: Floats  # (site, slot), their residuals
+    shrink: Floats  # (site, slot), the reciprocals of their variances
+    log_det: Floats  # (slot,), log |S|
+    square: Floats  # (slot,), e′S⁻¹e
+    weight: Floats  # (slot,)
+    vector: Floats  # (q, slot)
+    spare: Floats  # (5, slot)
+    target: Factor
+    trial: Nig
+    precision: Floats  # (coefficient, q, slot)
+
+
+class Record(NamedTuple):
+    """What the filter reports at each time. The last two have no rows if no history is wanted."""
+
+    log_score: Floats
+    discarded: Floats
+    change_prob: Floats
+    model_prob: Floats  # (time, model)
+    forecast: Floats  # (time, site)
+    map_start: Ints
+    map_model: Ints
+    run_start: NDArray[np.int32]  # (time, model, slot)
+    run_prob: NDArray[np.float32]  # (time, model, slot)
+
+    def rows(self, first: int, stop: int) -> "Record":
+        return Record._make(column[first:stop] for column in self)
+
+
+def new_bank(designs: Sequence[Design]) -> Bank:
+    def padded(name: str) -> Floats:
+        arrays = [np.asarray(getattr(design, name), dtype=np.float64) for design in designs]
+        stack = np.zeros((len(arrays), *map(max, zip(*(a.shape for a in arrays), strict=True))))
+        for index, array in enumerate(arrays):
+            stack[index, *map(slice, array.shape)] = array
+        return stack
+
+    blocks = np.array([design.blocks for design in designs])
+    q = np.array([design.fixed.shape[1] for design in designs])
+    return Bank(blocks, q, *map(padded, Bank._fields[2:]))
+
+
+def new_state(designs: Sequence[Design], slots: int, window: int) -> tuple[State, Scratch]:
+    models, d = len(designs), len(designs[0].fixed)
+    p = max(len(design.prior_mean) for design in designs)
+    q = max(design.fixed.shape[1] for design in designs)
+
+    def per_run(*shape: int) -> Floats:
+        return np.zeros((*shape, slots))
+
+    def nig(*lead: int) -> Nig:
+        return Nig(per_run(*lead, p), per_run(*lead, p, q), per_run(*lead), per_run(*lead))
+
+    def factor(*lead: int) -> Factor:
+        return Factor(per_run(*lead, p), *nig(*lead))
+
+    state = State(
+        clock=np.zeros(3, dtype=np.int64),
+        recent=np.full((deepest_lag(designs), d), np.nan),
+        start=per_run(models),
+        log_prob=per_run(models),
+        prob=per_run(models),
+        path=per_run(models),
+        fit=nig(models),
+        settled=factor(models),
+        window_x=np.zeros((models, window, d, q)),
+        window_y=np.zeros((window, d)),
+        window_time=np.zeros(window),
+    )
+    scratch = Scratch(
+        rows=per_run(d, q),
+        gain=per_run(d, q),
+        error=per_run(d),
+        shrink=per_run(d),
+        log_det=per_run(),
+        square=per_run(),
+        weight=per_run(),
+        vector=per_run(q),
+        spare=per_run(5),
+        target=factor(),
+        trial=nig(),
+        precision=per_run(p, q),
+    )
+    return state, scratch
+
+
+def new_record(length: int, models: int, d: int, slots: int, *, history: bool) -> Record:
+    runs = (length if history else 0, models, slots)
+    if 8 * math.prod(runs) > LARGEST_HISTORY:
+        raise ValueError(
+            f"recording {models * slots:,} runs at each of {length:,} times would take over "
+            f"{LARGEST_HISTORY / 1e9:g} GB: keep fewer, or filter with history=False"
+        )
+    return Record(
+        log_score=np.zeros(length),
+        discarded=np.zeros(length),
+        change_prob=np.zeros(length),
+        model_prob=np.zeros((length, models)),
+        forecast=np.zeros((length, d)),
+        map_start=np.zeros(length, dtype=np.int64),
+        map_model=np.zeros(length, dtype=np.int64),
+        run_start=np.zeros(runs, dtype=np.int32),
+        run_prob=np.zeros(runs, dtype=np.float32),
+    )

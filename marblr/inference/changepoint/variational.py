@@ -1,0 +1,269 @@
+"""The β-posterior of every run, fitted by natural-gradient steps on the closed-form ELBO.
+
+Under NIG(m, V, a, b), with k = dβ/2, e = y − Xm, S = I + βXVX′ and z = 1 + βe′S⁻¹e / 2b, a point
+adds to the ELBO
+
+    G = T/β − C (1 + β)^(−d/2−1),    C = (2πb)^(−k) Γ(a + k)/Γ(a),    T = C |S|^(−½) z^(−a−k)
+
+The natural gradient of G is the conjugate `Factor` whose expected log has the same gradient. With
+h = X′S⁻¹e and g = (a + k) / bz, it has
+
+    precision = T (X′S⁻¹X − βg hh′),    pull = (b/a) T g h,
+    a-part α = (∂G/∂a + (b/a) ∂G/∂b) / (ψ′(a) − 1/a),    b-part = (b/a) (α + b ∂G/∂b)
+
+At the optimum the fit equals the prior times all points' factors, and a step moves it towards that
+product. As β → 0 each factor becomes its point's likelihood, and one step is exact.
+
+Only the points in a window have their factors worked out afresh. The factor of a point that leaves
+it is kept as it stands, which bounds the cost of a step however long the segment is.
+"""
+
+import math
+
+from marblr.inference.changepoint.conjugate import Runs, fill, innovate
+from marblr.inference.changepoint.special import digamma_excess, log_gamma_ratio, log_tail
+from marblr.inference.changepoint.state import Factor, Scratch
+from marblr.support.arrays import Floats
+from marblr.support.compiled import inner_kernel, subroutine
+from marblr.support.fastmath import exp, log
+
+_HALVINGS = 8
+
+
+@inner_kernel
+def weigh_newcomer(runs: Runs, observed: int, beta: float, work: Scratch) -> None:
+    """Weights for a conjugate update that starts the fit in the better of two modes.
+
+    Widening the fit to take a point in costs its log density; ignoring it costs about 1/β.
+    Natural gradients alone would take many steps to pass between the two.
+    """
+    a, b = runs.fit.a, runs.fit.b
+    for r in range(runs.live):
+        cost = (a[r] + observed / 2) * log(1 + work.square[r] / (2 * b[r]))
+        work.weight[r] = 1 / (1 + exp(4 * (cost - 1 / beta)))
+
+
+@subroutine
+def refit(
+    runs: Runs,
+    settled: Factor,
+    window: tuple[Floats, Floats, Floats],
+    seen: int,
+    beta: float,
+    retire: bool,
+    work: Scratch,
+) -> None:
+    """One step, after `seen` points. If `retire`, a full window's oldest point is settled."""
+    x, y, time = window
+    n, a, b = runs.live, runs.fit.a, runs.fit.b
+    log_c, excess, inverse_trigamma = work.trial.a, work.trial.b, work.spare[4]
+    _recentre(runs, settled, work)
+    _copy(runs, settled, work.target)
+    fill(work.weight, n, beta)
+    for r in range(n):
+        inverse_trigamma[r] = 1 / digamma_excess(a[r], 0.0)
+    previous = 0
+    for point in range(max(seen - len(time), 0), seen):
+        at = point % len(time)
+        observed = innovate(runs, x[at], y[at], time[at], work)
+        if observed != previous:
+            previous, k = observed, observed * beta / 2
+            for r in range(n):
+                log_c[r] = log_gamma_ratio(a[r], k) - k * log(2 * math.pi * b[r])
+            for r in range(n):
+                excess[r] = digamma_excess(a[r], k) * inverse_trigamma[r]
+        _add_noise_parts(runs, time[at], observed, beta, log_c, excess, inverse_trigamma, work)
+        _add_coefficient_parts(runs, y[at], beta, work)
+        if retire and point == seen - len(time):
+            _copy(runs, work.target, settled)
+    _step(runs, work)
+
+
+@subroutine
+def _add_noise_parts(
+    runs: Runs,
+    time: float,
+    observed: int,
+    beta: float,
+    log_c: Floats,
+    excess: Floats,
+    inverse_trigamma: Floats,
+    work: Scratch,
+) -> None:
+    """Add a point's a and b to the target, and leave its T and g in spare rows 1 and 2."""
+    n, a, b, k = runs.live, runs.fit.a, runs.fit.b, observed * beta / 2
+    power, g, log_z = work.spare[1], work.spare[2], work.spare[3]
+    log_integral = log(beta) - (observed / 2 + 1) * log(1 + beta)
+    beta_gain = work.log_det
+    for r in range(n):
+        log_z[r] = log(1 + beta * work.square[r] / (2 * b[r]))
+    for r in range(n):
+        inside = 1.0 if runs.start[r] <= time else 0.0
+        power[r] = inside * exp(log_c[r] - work.log_det[r] / 2 - (a[r] + k) * log_z[r])
+        beta_gain[r] = power[r] - inside * exp(log_c[r] + log_integral)
+    for r in range(n):
+        inverse_bz = 1 / (b[r] + beta * work.square[r] / 2)
+        g[r] = (a[r] + k) * inverse_bz
+        # v = 1 − 1/z. It is kept apart from β, so that nothing is divided by a tiny β.
+        v_over_beta = work.square[r] / 2 * inverse_bz
+        v = beta * v_over_beta
+        bend = power[r] * v_over_beta * (k / a[r] - v * log_tail(v, log_z[r]))
+        work.square[r] = observed / 2 * beta_gain[r] * excess[r] + bend * inverse_trigamma[r]
+        log_z[r] = power[r] * (a[r] + k) * v_over_beta - observed / 2 * beta_gain[r]
+    for r in range(n):
+        work.target.a[r] += work.square[r]
+        work.target.b[r] += b[r] / a[r] * (work.square[r] + log_z[r])
+
+
+@subroutine
+def _add_coefficient_parts(runs: Runs, y: Floats, beta: float, work: Scratch) -> None:
+    n, q, target, rows, h = runs.live, runs.q, work.target, work.rows, work.vector
+    scaled, power, g = work.spare[0], work.spare[1], work.spare[2]
+    block_size = len(y) // runs.blocks
+    for block in range(runs.blocks):
+        first = block * q
+        for i in range(q):
+            fill(h[i], n, 0.0)
+            for j in range(block * block_size, (block + 1) * block_size):
+                if math.isnan(y[j]):
+                    continue
+                for r in range(n):
+                    scaled[r] = rows[j, i, r] * work.shrink[j, r]
+                    h[i, r] += scaled[r] * work.error[j, r]
+                for other in range(i + 1):
+                    for r in range(n):
+                        target.precision[first + i, other, r] += (
+                            power[r] * scaled[r] * rows[j, other, r]
+                        )
+            for r in range(n):
+                scaled[r] = power[r] * g[r] * h[i, r]
+                target.pull[first + i, r] += runs.fit.b[r] / runs.fit.a[r] * scaled[r]
+            for other in range(i + 1):
+                for r in range(n):
+                    target.precision[first + i, other, r] -= beta * scaled[r] * h[other, r]
+
+
+@subroutine
+def _recentre(runs: Runs, factor: Factor, work: Scratch) -> None:
+    """Write the same factor about the fit's mean, which keeps large means from cancelling."""
+    n, q, move = runs.live, runs.q, work.spare[0]
+    for c in range(runs.blocks * q):
+        first, i = c - c % q, c % q
+        for r in range(n):
+            move[r] = runs.fit.mean[c, r] - factor.centre[c, r]
+            factor.centre[c, r] = runs.fit.mean[c, r]
+        for r in range(n):
+            factor.b[r] += move[r] * (move[r] * factor.precision[c, i, r] / 2 - factor.pull[c, r])
+        for other in range(q):
+            entry = factor.precision[first + max(i, other), min(i, other)]
+            for r in range(n):
+                factor.pull[first + other, r] -= entry[r] * move[r]
+
+
+@subroutine
+def _copy(runs: Runs, source: Factor, target: Factor) -> None:
+    n = runs.live
+    _assign(source.a, target.a, n)
+    _assign(source.b, target.b, n)
+    for c in range(runs.blocks * runs.q):
+        _assign(source.pull[c], target.pull[c], n)
+        for i in range(runs.q):
+            _assign(source.precision[c, i], target.precision[c, i], n)
+
+
+@inner_kernel
+def _assign(source: Floats, target: Floats, n: int) -> None:
+    for r in range(n):
+        target[r] = source[r]
+
+
+@subroutine
+def _step(runs: Runs, work: Scratch) -> None:
+    """Move each fit towards the target, by the longest of 1, ½, ¼, ... that is safe."""
+    n, q, fit, trial = runs.live, runs.q, runs.fit, work.trial
+    length, safe = work.spare[1], work.spare[2]
+    for c in range(runs.blocks * q):
+        for i in range(q):
+            _assign(fit.cov[c, i], work.precision[c, i], n)
+    _invert(runs, work.precision, safe, work)
+    fill(length, n, 1.0)
+    for _ in range(_HALVINGS):
+        _try_step(runs, length, safe, work)
+        refused = 0
+        for r in range(n):
+            refused += safe[r] == 0
+            length[r] *= 1.0 if safe[r] else 0.5
+        if refused == 0:
+            break
+    for c in range(runs.blocks * q):
+        _accept(trial.mean[c], fit.mean[c], safe, n)
+        for i in range(q):
+            _accept(trial.cov[c, i], fit.cov[c, i], safe, n)
+    _accept(trial.a, fit.a, safe, n)
+    _accept(trial.b, fit.b, safe, n)
+
+
+@subroutine
+def _try_step(runs: Runs, length: Floats, safe: Floats, work: Scratch) -> None:
+    """A step is safe if V stays positive definite, no variance doubles, and a and b keep close."""
+    n, q, fit, target, trial = runs.live, runs.q, runs.fit, work.target, work.trial
+    for c in range(runs.blocks * q):
+        for i in range(q):
+            goal = target.precision[c - c % q + max(c % q, i), min(c % q, i)]
+            for r in range(n):
+                now = work.precision[c, i, r]
+                trial.cov[c, i, r] = now + length[r] * (goal[r] - now)
+    fill(safe, n, 1.0)
+    _invert(runs, trial.cov, safe, work)
+    for r in range(n):
+        trial.a[r] = fit.a[r] + length[r] * (target.a[r] - fit.a[r])
+        trial.b[r] = fit.b[r] + length[r] * (target.b[r] - fit.b[r])
+    move = work.spare[0]
+    for c in range(runs.blocks * q):
+        first = c - c % q
+        fill(move, n, 0.0)
+        for i in range(q):
+            for r in range(n):
+                move[r] += length[r] * trial.cov[c, i, r] * target.pull[first + i, r]
+        for r in range(n):
+            trial.mean[c, r] = fit.mean[c, r] + move[r]
+            trial.b[r] -= length[r] * target.pull[c, r] * move[r] / 2
+        for r in range(n):
+            safe[r] *= trial.cov[c, c - first, r] < 2 * fit.cov[c, c - first, r]
+    for r in range(n):
+        safe[r] *= _is_close(trial.a[r], fit.a[r]) & _is_close(trial.b[r], fit.b[r])
+
+
+@inner_kernel
+def _is_close(new: float, old: float) -> bool:
+    return (new > old / 2) & (new < old * 2)
+
+
+@inner_kernel
+def _accept(source: Floats, target: Floats, safe: Floats, n: int) -> None:
+    for r in range(n):
+        target[r] = source[r] if safe[r] else target[r]
+
+
+@subroutine
+def _invert(runs: Runs, matrix: Floats, definite: Floats, work: Scratch) -> None:
+    """Gauss-Jordan on each block, in place. `definite` is zeroed where a pivot is not positive."""
+    n, q, multiple = runs.live, runs.q, work.spare[0]
+    for c in range(runs.blocks * q):
+        first, i = c - c % q, c % q
+        for r in range(n):
+            definite[r] *= matrix[c, i, r] > 0
+            multiple[r] = 1 / matrix[c, i, r]
+            matrix[c, i, r] = 1.0
+        for column in range(q):
+            for r in range(n):
+                matrix[c, column, r] *= multiple[r]
+        for row in range(first, first + q):
+            if row == c:
+                continue
+            for r in range(n):
+                multiple[r] = matrix[row, i, r]
+                matrix[row, i, r] = 0.0
+            for column in range(q):
+                for r in range(n):
+                    matrix[row, column, r] -= multiple[r] * matrix[c, column, r]

@@ -1,7 +1,6 @@
 """Regret against its guarantee."""
 
 from collections.abc import Mapping
-from itertools import cycle
 
 from matplotlib.axes import Axes
 
@@ -22,14 +21,15 @@ def plot_regret(
     first = next(iter(regrets.values()))
     time = time_axis(ax, first.labels)
     ax.axhline(0, color=GREY, linewidth=0.6)
-    for (name, found), default in zip(regrets.items(), cycle(PALETTE)):
-        colour = (colours or {}).get(name, default)
+    for k, (name, found) in enumerate(regrets.items()):
+        colour = (colours or {}).get(name, PALETTE[k % len(PALETTE)])
+        width = 1.2 + 0.7 * (len(regrets) - 1 - k)  # so that lines which coincide all show
         label = plain(name) + (" (breaks the bound)" if found.breaches.size else "")
-        ax.plot(time, found.regret, color=colour, linewidth=1.4, label=label)
+        ax.plot(time, found.regret, color=colour, linewidth=width, label=label)
         ax.plot(time[found.breaches[:1]], found.regret[found.breaches[:1]], "X", color=colour)
     ax.plot(time, first.bound, "--", color=BLACK, linewidth=1, label="log-determinant bound")
     # Theorem 5 can be many times looser, and should not flatten the rest.
     low, high = ax.get_ylim()
     ax.plot(time, first.theorem_5, ":", color=BLACK, linewidth=1, label="Theorem 5")
     ax.set_ylim(low, min(ax.get_ylim()[1], 2 * high - low))
-    return finish(ax, "time", "loss above the locked model (nats)")
+    return finish(ax, "time", "Type I regret (nats)")

@@ -144,9 +144,9 @@ def type_ii_regret(
         fit = maximum_likelihood(features[rows], outcomes[rows], model.theta_init)
         if fit is None:
             cause = "separated by the features" if np.ptp(outcomes[rows]) else "all alike"
-            span = f"{stream.labels[first]} to {stream.labels[end - 1]}"
+            span = " to ".join(dict.fromkeys(map(str, stream.labels[[first, end - 1]])))
             return TypeIIRegret(
-                undefined=f"the oracle has no finite fit on batches {span}, "
+                undefined=f"the oracle has no finite fit on batch {span}, "
                 f"whose outcomes are {cause}"
             )
         fits.append(fit)

@@ -76,20 +76,22 @@ def parse_numbers(text: pd.Series, usual_mark: str | None) -> Floats:
         refuse(has_comma, "may hold a decimal or a thousands comma; write it with no comma")
     mark = usual_mark if usual_mark in marks else marks[0]
     plain = text.mask(missing).str.replace(rf"[^\deE+{mark}-]", "", regex=True)
-    values = plain.str.replace(",", ".").astype("float64[pyarrow]").to_numpy(float, na_value=np.nan)
+    values = (
+        plain.str.replace(",", ".").astype("float64[pyarrow]").to_numpy(np.float64, na_value=np.nan)
+    )
     refuse(np.isinf(values), "is too large a number")
-    return values
+    return np.array(values, np.float64)
 
 
 def parse_outcomes(text: pd.Series) -> Floats:
     """1 for an event, 0 for none and NaN where missing."""
     words = text.str.lower().str.replace(r"^(\d)[.,]0*(e[+-]?0+)?$", r"\1", regex=True)
-    values = words.map(OUTCOME_WORDS).to_numpy(float, na_value=np.nan)
+    values = words.map(OUTCOME_WORDS).to_numpy(np.float64, na_value=np.nan)
     wrong = np.isnan(values) & ~is_missing(text)
     if (words[wrong] == "2").all() and not (values == 0).any():
         refuse(wrong, "suggests outcomes coded 1/2; recode them as 1 for the event and 0 for none")
     refuse(wrong, "is not an outcome; write 1/0, yes/no or TRUE/FALSE")
-    return values
+    return np.array(values, np.float64)
 
 
 def parse_dates(text: pd.Series, order: DateOrder | None) -> NDArray[Any]:

@@ -50,7 +50,7 @@ def build_design(
     """The features of these columns, each given by its exact name. `earliest` marks rows."""
     given = np.column_stack([_read_scores(table, name) for name in scores])
     risks = given.clip(SCORE_BOUND, 1 - SCORE_BOUND)
-    logits = np.log(risks / (1 - risks))
+    logits = score_logits(given)
     others = [name for name in covariates if name not in (*categories, *subgroups)]
     numbers = [name for name in others if _holds_numbers(table, name)]
     grouping = [name for name in (*others, *categories, *subgroups) if name not in numbers]
@@ -82,6 +82,13 @@ def build_design(
         kinds.append(kind)
     clipped = int((given != risks).any(axis=1).sum())
     return Design(features, tuple(names), tuple(kinds), risks[:, 0], clipped, groups)
+
+
+def score_logits(scores: Floats) -> Floats:
+    """The logits of risks, which are first kept `SCORE_BOUND` away from 0 and 1."""
+    risks = scores.clip(SCORE_BOUND, 1 - SCORE_BOUND)
+    logits: Floats = np.log(risks / (1 - risks))
+    return logits
 
 
 def _read_scores(table: Table, column: str) -> Floats:

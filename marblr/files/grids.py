@@ -86,14 +86,15 @@ def cut_table(grid: pd.DataFrame, expected: Sequence[str], name: str) -> pd.Data
         return body.set_axis([f"column {j + 1}" for j in range(body.shape[1])], axis=1)
 
     kept &= grid.index > header
-    beyond = filled.loc[kept, grid.loc[header].isna()].any(axis=1)
+    names = grid.iloc[header - 1]
+    beyond = filled[kept].loc[:, names.isna()].any(axis=1)
     if beyond.any():
         raise ValueError(
             f"{name}, row {beyond.idxmax()}: there are more cells than the header in row {header} "
             "has names; put quotes around any value that holds the separator"
         )
-    used = filled.loc[header] | filled[kept].any()
-    return grid.loc[kept, used].set_axis([str(cell) for cell in grid.loc[header][used]], axis=1)
+    used = filled.iloc[header - 1] | filled[kept].any()
+    return grid.loc[kept, used].set_axis([str(cell) for cell in names[used]], axis=1)
 
 
 def _split(lines: Iterable[str], separator: str, name: str) -> Iterator[list[str]]:
@@ -141,7 +142,7 @@ def _find_header(top: pd.DataFrame, expected: Sequence[str]) -> int | None:
     """The row with the most expected names, or else the fullest just above the numbers."""
     matches = _count_names(top, expected)
     if max(matches):
-        return int(top.index[np.argmax(matches)])
+        return int(top.index[matches.index(max(matches))])
     if top.shape[1] > 1 and list(top.iloc[0]) == list(map(str, range(top.shape[1]))):
         return int(top.index[0])  # the names that pandas gives to unnamed columns
 
@@ -155,4 +156,4 @@ def _find_header(top: pd.DataFrame, expected: Sequence[str]) -> int | None:
     above = top.index[: np.argmax(is_data) if is_data.any() else 1].to_numpy()
     # An empty row sets a title apart.
     block = np.split(above, np.flatnonzero(np.diff(above) > 1) + 1)[-1]
-    return int((top.loc[block] != "").sum(axis=1).idxmax()) if len(block) else None
+    return int(block[(top.loc[block] != "").sum(axis=1).argmax()]) if len(block) else None

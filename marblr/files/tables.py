@@ -37,11 +37,13 @@ class Table:
     Attributes:
         cells: for a text file or workbook, the index is the row number that a spreadsheet shows.
         name: what messages call the table.
+        path: the file that it came from, if any.
         separator: that of a text file, and otherwise None.
     """
 
     cells: pd.DataFrame
     name: str
+    path: Path | None = None
     separator: str | None = None
 
     def __len__(self) -> int:
@@ -189,11 +191,12 @@ def _read_file(path: Path, expected: Sequence[str], sheet: str | None) -> Table:
         check_size(path.name, size.num_rows, size.num_columns)
         frame = pd.read_parquet(path)
         frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
-        return Table(frame.set_axis(frame.index + 1), path.name)
+        return Table(frame.set_axis(frame.index + 1), path.name, path.resolve())
     if path.suffix.lower() in WORKBOOKS:
-        return Table(cut_table(read_sheet(path, sheet, expected), expected, path.name), path.name)
-    grid, separator = read_text(path)
-    return Table(cut_table(grid, expected, path.name), path.name, separator)
+        grid, separator = read_sheet(path, sheet, expected), None
+    else:
+        grid, separator = read_text(path)
+    return Table(cut_table(grid, expected, path.name), path.name, path.resolve(), separator)
 
 
 def _whole_or_dates(numbers: Floats) -> NDArray[Any]:
@@ -203,6 +206,6 @@ def _whole_or_dates(numbers: Floats) -> NDArray[Any]:
         return numbers
     if known.min() > 1900_00_00 and known.max() < 2100_00_00:
         dates = pd.to_datetime(numbers, format="%Y%m%d", errors="coerce")
-        if dates.notna().sum() == len(known):
+        if np.count_nonzero(dates.notna()) == len(known):
             return dates.to_numpy("M8[us]")
     return numbers.astype(np.int64) if len(known) == len(numbers) else numbers

@@ -46,7 +46,7 @@ class Memory(NamedTuple):
     columns: Ints  # the features in use, in the order of the members' coefficients
 
 
-@inner_kernel
+@kernel
 def shift_chance(alpha: float, steps: int) -> float:
     """The chance of at least one shift in this many steps."""
     return alpha if steps == 1 else 1 - (1 - alpha) ** steps

@@ -18,9 +18,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from marblr.inference.logistic.engine import size_token
 from marblr.inference.logistic.online import Components, OnlineFilter
 from marblr.inference.logistic.settings import FilterSettings
+from marblr.inference.logistic.state import size_token
 from marblr.models.logistic import BLR, MarBLR
 from marblr.models.stream import Stream
 from marblr.revision import averaging as at
@@ -57,7 +57,6 @@ MEMBERS = (
 SETTINGS = FilterSettings(components=4)
 
 _VARIANCE = {"intercept": 1, "score": 1, "number": 0.25, "level": 1, "slope": 0.25}
-_OVERFLOW = "features are so large that the update overflows: rescale them"
 
 
 class Bank:
@@ -77,26 +76,35 @@ class Bank:
 
     def keep(self, memory: Memory) -> None:
         self.memory = memory
-        self._token = size_token(len(memory.columns) or len(self.kinds))
-        self._waiting = np.setdiff1d(np.arange(len(self.kinds)), memory.columns)
+        self._token = size_token(len(memory.columns) or self.d)
+        self._waiting = np.setdiff1d(np.arange(self.d), memory.columns)
 
     def forecast(self, features: Floats, steps: int) -> Floats:
         """The averaged, locked and members' risks, laid out as `averaging` says."""
         return forecast_rows(*self.memory, features, steps, self._token)
 
     def update(self, features: Floats, outcomes: Floats, forecast: Floats, steps: int) -> None:
-        memory, token = self.memory, self._token
+        memory, token, centre = self.memory, self._token, self.centre
         grown = len(self._waiting) > 0 and features[:, self._waiting].any()
         if grown:
             memory = self._grow(features)
             token = size_token(len(memory.columns))
-        memory = Memory(*map(np.ndarray.copy, memory))
+        memory = Memory._make(part.copy() for part in memory)
         learn_rows(*memory, features, outcomes, forecast, steps, token)
         if not (np.isfinite(memory.states).all() and np.isfinite(memory.scaling).all()):
-            raise ValueError(_OVERFLOW)
+            self.centre = centre
+            raise ValueError("features are so large that the update overflows: rescale them")
         self.memory = memory
         if grown:
             self.keep(memory)
+
+    @property
+    def d(self) -> int:
+        return len(self.kinds)
+
+    @property
+    def n_batches(self) -> int:
+        return self.filters()[0].n_batches
 
     @property
     def weights(self) -> Floats:
@@ -116,7 +124,7 @@ class Bank:
 
     def moments(self) -> tuple[Floats, Floats]:
         """The mean and covariance of θ over all of the bank, in the features' own units."""
-        d, columns = len(self.kinds), self.memory.columns
+        d, columns = self.d, self.memory.columns
         weights, filters, to_features = self.weights, self.filters(), self._unscaling()[:, columns]
         locked = np.eye(d)[1]
         if not len(columns):
@@ -165,11 +173,7 @@ class Bank:
 
         filters = self.fresh_filters(columns)
         for new, before in zip(filters, self.filters(), strict=True) if held else ():
-            log_weight, mean, cov = before.components
-            wider = np.tile(new.model.sigma_init, (len(mean), 1, 1))
-            wider[:, :held, :held] = cov
-            longer = np.pad(mean, ((0, 0), (0, len(added))))
-            new.restore(Components(log_weight, longer, wider), before.n_batches, before.shift_prob)
+            carry_over(before.components, new, before.n_batches, before.shift_prob)
         scaling = np.zeros((4, len(added)))
         scaling[at.IS_NUMBER], scaling[at.REACH] = kinds[added] == "number", at.LEAST_REACH
         states = np.array([each.state for each in filters])
@@ -177,7 +181,7 @@ class Bank:
 
     def _prior_root(self) -> Floats:
         """R with RR' the prior covariance at a scale of 1. Column j is the j-th term above."""
-        root, variance = np.eye(len(self.kinds)), [_VARIANCE[kind] for kind in self.kinds]
+        root, variance = np.eye(self.d), [_VARIANCE[kind] for kind in self.kinds]
         root[0, 1], variance[1] = -self.centre, _VARIANCE["slope"]
         for j, kind in enumerate(self.kinds[2:], start=2):
             if kind == "score":
@@ -189,7 +193,7 @@ class Bank:
 
     def _unscaling(self) -> Floats:
         """The matrix that takes coefficients per SD to the features' own units."""
-        matrix, scaling = np.eye(len(self.kinds)), self.memory.scaling
+        matrix, scaling = np.eye(self.d), self.memory.scaling
         for j, (is_number, mean, squares, _) in zip(self.memory.columns, scaling.T, strict=True):
             if is_number:
                 sd = np.sqrt(squares / self.memory.totals[at.ROWS]) or abs(mean) or 1
@@ -197,10 +201,27 @@ class Bank:
         return matrix
 
 
+def carry_over(old: Components, fresh: OnlineFilter, n_batches: int, shift_prob: float) -> None:
+    """Give a fresh filter this belief. Any further coefficients that it has keep their prior."""
+    parts = [np.repeat(part, len(old.log_weight), axis=0) for part in fresh.components]
+    for part, known in zip(parts, old, strict=True):
+        # A filter with many coefficients keeps no skew.
+        shared = tuple(map(slice, np.minimum(part.shape, known.shape)))
+        part[shared] = known[shared]
+    fresh.restore(Components(*parts), n_batches, shift_prob)
+
+
 def usual_kinds(d: int) -> tuple["Kind", ...]:
     """An intercept, a score and numeric covariates."""
-    kinds: tuple[Kind, ...] = ("intercept", "score")
-    return kinds + ("number",) * (d - 2)
+    number: Kind = "number"
+    return ("intercept", "score", *[number] * (d - 2))
+
+
+def check_kinds(kinds: Sequence["Kind"]) -> Sequence["Kind"]:
+    orphans = any(kind == "slope" and before != "level" for before, kind in pairwise(kinds))
+    if tuple(kinds[:2]) != usual_kinds(2) or not set(kinds) <= set(_VARIANCE) or orphans:
+        raise ValueError(f"kinds must be those of a stream from read_stream, but is {kinds!r}")
+    return kinds
 
 
 def check_layout(features: Floats) -> None:

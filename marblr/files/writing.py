@@ -1,0 +1,98 @@
+"""Writes a table back with a column added, and its other cells as they were."""
+
+import os
+import re
+from pathlib import Path
+
+import pandas as pd
+
+from marblr.files.cells import NUMBER
+from marblr.files.tables import PARQUET, WORKBOOKS, Table
+from marblr.support.arrays import Floats
+from marblr.support.atomic import atomic_path
+
+_EXCEL_ROWS = 1_048_575
+# What a spreadsheet would run. A lone sign, or a sign on a word (-ve, +++), calls nothing.
+_FORMULA = r"(?s)\s*(=.|[@+-].*[(|!=]|[+-].*\w.*[+*/&^-]\s*\w)"
+
+
+def check_target(target: str | os.PathLike[str], *inputs: str | os.PathLike[str] | None) -> None:
+    """Refuse a path that is a folder, or is one of `inputs` under any name."""
+    path = Path(target)
+    if path.is_dir():
+        raise ValueError(f"{path} is a folder; give the name of a file to write")
+    for other in map(Path, filter(None, inputs)):
+        linked = path.exists() and other.exists() and path.samefile(other)
+        if linked or path.resolve() == other.resolve():
+            raise ValueError(f"writing {path} would overwrite {other}; choose another name")
+
+
+def check_format(target: str | os.PathLike[str], rows: int = 0) -> None:
+    suffix = Path(target).suffix.lower()
+    if suffix in WORKBOOKS and suffix != ".xlsx":
+        raise ValueError(f"{suffix} files cannot be written; use .xlsx, .csv, .tsv or .parquet")
+    if suffix == ".xlsx" and rows > _EXCEL_ROWS:
+        raise ValueError(f"a sheet holds at most {_EXCEL_ROWS:,} rows; use .csv or .parquet")
+
+
+def write_table(table: Table, name: str, values: Floats, target: str | os.PathLike[str]) -> None:
+    """The suffix chooses the format. Text keeps the input's separator and decimal mark."""
+    check_target(target, table.path)
+    check_format(target, len(table))
+    frame, suffix = table.cells.assign(**{name: values}), Path(target).suffix.lower()
+    with atomic_path(target) as scratch:
+        if suffix in PARQUET:
+            mixed = {column: "str" for column, kind in frame.dtypes.items() if kind == "O"}
+            frame.astype(mixed).rename(columns=str).to_parquet(scratch, index=False)
+        elif suffix == ".xlsx":
+            _write_workbook(table, frame, scratch)
+        else:
+            separator = table.separator if table.separator in (";", "|") else ","
+            if suffix == ".tsv" or (table.separator == "\t" and suffix != ".csv"):
+                separator = "\t"
+            decimal = table.decimal_mark or "."
+            _defuse(frame).to_csv(scratch, sep=separator, decimal=decimal, index=False)
+
+
+def _defuse(frame: pd.DataFrame) -> pd.DataFrame:
+    """An apostrophe before any text that a spreadsheet would take for a formula."""
+
+    def defuse(cells: pd.Series) -> pd.Series:
+        if cells.dtype.kind != "O":
+            return cells
+        text = cells.astype("str")
+        risky = text.str.match(_FORMULA) & ~text.str.strip().str.fullmatch(NUMBER)
+        return text.mask(risky, "'" + text) if risky.any() else cells
+
+    safe = pd.concat([defuse(cells) for _, cells in frame.items()], axis=1)
+    return safe.set_axis(defuse(pd.Series(frame.columns, dtype=object)), axis=1)
+
+
+def _write_workbook(table: Table, frame: pd.DataFrame, path: Path) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+
+    workbook = Workbook(write_only=True)
+    sheet = workbook.create_sheet("revised")
+    # From a text file, numbers become numbers, unless that could lose a digit (007, long IDs).
+    plain_number = re.compile(r"-?(0|[1-9]\d{0,14})([.]\d+)?([eE][+-]\d\d?)?")
+    mark = table.decimal_mark or "."
+
+    def cell(value: object) -> object:
+        if pd.isna(value) is True or value == "":
+            return None
+        if getattr(value, "tzinfo", None) or not pd.api.types.is_scalar(value):
+            value = str(value)
+        if not isinstance(value, str):
+            return value
+        if table.separator and plain_number.fullmatch(number := value.replace(mark, ".")):
+            return float(number)
+        text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", value))
+        text.data_type = "s"  # never a formula
+        return text
+
+    sheet.append(list(map(cell, frame.columns)))
+    for row in frame.itertuples(index=False, name=None):
+        sheet.append(list(map(cell, row)))
+    workbook.save(path)

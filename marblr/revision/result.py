@@ -1,0 +1,183 @@
+"""What `revise` returns."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from marblr.files.streams import Records, describe_clipping
+from marblr.files.writing import check_target, write_table
+from marblr.models.logistic import MarBLR
+from marblr.models.stream import Stream
+from marblr.revision.bank import Bank
+from marblr.revision.replay import Trace
+from marblr.revision.reviser import Reviser
+from marblr.revision.schedule import Schedule
+from marblr.revision.shifts import find_shifts
+from marblr.support.arrays import Floats
+from marblr.support.atomic import atomic_path
+from marblr.validation.metrics import Estimate, compare_risks, mean_estimate, row_losses
+
+COLUMN = "revised_risk"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Revision:
+    """Revised risks, and how they compare with the locked ones. It prints as a summary.
+
+    Attributes:
+        risk: (row,) in the input's order.
+        reviser: as it stands after every known outcome, ready for the next batch.
+    """
+
+    records: Records
+    schedule: Schedule
+    risk: Floats
+    reviser: Reviser
+    trace: Trace
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The input's cells, with a `revised_risk` column."""
+        return self.records.table.cells.assign(**{COLUMN: self.risk})
+
+    @property
+    def prior(self) -> MarBLR:
+        """The prior that was given or that the data favour; `compare` can check it on `stream`."""
+        return self.reviser.prior
+
+    @cached_property
+    def stream(self) -> Stream:
+        """The rows that have an outcome, in their batches."""
+        design, name = self.records.design, self.records.table.name
+        features = design.features[self._known]
+        return Stream(
+            features, self.outcomes, self.times, coef_names=design.coef_names, source=name
+        )
+
+    @cached_property
+    def outcomes(self) -> Floats:
+        """Like `times` and `risks`, for the rows that have an outcome."""
+        return self.records.outcomes[self._known]
+
+    @cached_property
+    def times(self) -> NDArray[Any]:
+        return self.schedule.labels[self.schedule.predicted_in[self._known]]
+
+    @cached_property
+    def risks(self) -> dict[str, Floats]:
+        locked = self.records.design.locked
+        return {"locked": locked[self._known], "revised": self.risk[self._known]}
+
+    @cached_property
+    def savings(self) -> Floats:
+        """Each row's locked log loss, less its revised log loss."""
+        locked, revised = (row_losses(self.outcomes, risk) for risk in self.risks.values())
+        return locked - revised
+
+    @property
+    def saving(self) -> Estimate:
+        return mean_estimate(self.savings)
+
+    def metrics(self, by: str | None = None) -> pd.DataFrame:
+        """Locked and revised metrics with 95% intervals, as a long table.
+
+        Args:
+            by: None for all rows, "batch", "window" for up to 24 runs of batches with about as
+                many rows each, or the name of a column of levels.
+        """
+        groups: NDArray[Any] | None
+        if by is None or by == "batch":
+            groups = None if by is None else self.times
+        elif by == "window":
+            ordered, count = np.sort(self.times), int(np.clip(len(self.times) // 50, 1, 24))
+            starts = np.unique(ordered[np.arange(count) * len(ordered) // count])
+            groups = starts[np.searchsorted(starts, self.times, side="right") - 1]
+        else:
+            codes, levels = self.records.table.categories(by)
+            groups = np.array(levels, dtype=object)[codes[self._known]]
+        return compare_risks(self.outcomes, self.risks, groups)
+
+    @cached_property
+    def shifts(self) -> pd.DataFrame:
+        """The likely dates of shifts in the locked model's calibration; see `find_shifts`."""
+        return find_shifts(self.times, self.records.design.features[self._known, 1], self.outcomes)
+
+    @property
+    def bank(self) -> pd.DataFrame | None:
+        """Each prior's final `weight`, and its `gain` in total log likelihood over the locked."""
+        bank = self.reviser.learner
+        if not isinstance(bank, Bank):
+            return None
+        members = pd.DataFrame([(0.0, 0.0, 0.0), *bank.members], columns=bank.members[0]._fields)
+        return members.assign(weight=bank.weights, gain=[0, *bank.gains])
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write `table` as .csv, .tsv, .xlsx or .parquet. The input is never overwritten."""
+        write_table(self.records.table, COLUMN, self.risk, path)
+
+    def save_report(self, path: str | os.PathLike[str]) -> None:
+        """Write the report as one self-contained HTML page."""
+        from marblr.reports.revision import revision_page
+
+        check_target(path, self.records.table.path)
+        with atomic_path(path) as scratch:
+            scratch.write_text(revision_page(self), "utf-8")
+
+    def __repr__(self) -> str:
+        return "\n".join([self.describe_rows(), *self.describe_results()])
+
+    def describe_rows(self) -> str:
+        rows, pending = len(self.risk), int((~self._known).sum())
+        parts = [f"{rows:,} rows in {len(self.schedule.labels):,} batches"]
+        if pending:
+            parts.append(f"{pending:,} with no outcome were predicted but not scored")
+        if self.records.design.clipped:
+            parts.append(describe_clipping(self.records.design.clipped))
+        if self.schedule.held:
+            parts.append(
+                f"{self.schedule.held:,} outcomes were held back for a time, "
+                "since one kind of outcome was arriving sooner than the other"
+            )
+        return "; ".join(parts) + "."
+
+    def describe_results(self) -> list[str]:
+        """A sentence each on the loss, the shifts and the prior."""
+        if not len(self.outcomes):
+            return ["No row has an outcome yet, so there was nothing to learn from."]
+        locked, revised = (row_losses(self.outcomes, risk).mean() for risk in self.risks.values())
+        value, low, high = self.saving
+        loss = f"Mean log loss: {locked:.4f} locked, {revised:.4f} revised"
+        if len(self.outcomes) > 1:
+            loss += f", a saving of {value:.4f} (95% interval {low:.4f} to {high:.4f})"
+        dates = ", ".join(map(format_time, self.shifts["time"]))
+        shifts = f"Calibration likely shifted at: {dates}" if dates else "No clear shift was found"
+        return [f"{loss}.", f"{shifts}.", self._describe_prior()]
+
+    def _describe_prior(self) -> str:
+        bank = self.bank
+        if bank is None:
+            return f"The prior was {self.prior}."
+        best = bank.iloc[1 + bank["gain"].iloc[1:].argmax()]
+        drift = f"alpha {best.alpha:g}, delta2 {best.delta2:g}" if best.alpha else "no shifts"
+        prior = f"{type(self.prior).__name__} with scale {best.scale:g} and {drift}".replace(
+            " and alpha", ", alpha"
+        )
+        if best.gain <= 0:
+            return f"The data favour the locked model, and next to it {prior}."
+        return f"The data favour {prior}; the locked model ends with {bank.weight[0]:.1%} weight."
+
+    @cached_property
+    def _known(self) -> NDArray[np.bool_]:
+        return np.asarray(~np.isnan(self.records.outcomes))
+
+
+def format_time(time: object) -> str:
+    """A number as it is, and a date without a time of midnight."""
+    if isinstance(time, np.datetime64 | pd.Timestamp):
+        return str(pd.Timestamp(time)).removesuffix(" 00:00:00")
+    return str(time)

@@ -1,0 +1,90 @@
+"""`revise`: from a table of risks and outcomes to better risks, and an account of them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from marblr.files.cells import DateOrder, refuse
+from marblr.files.streams import Names, Records, read_records
+from marblr.files.tables import Source
+from marblr.models.logistic import MarBLR
+from marblr.models.stream import Stream
+from marblr.revision.replay import replay
+from marblr.revision.result import COLUMN, Revision
+from marblr.revision.reviser import Reviser
+from marblr.revision.schedule import Delay, plan
+
+
+def revise(
+    source: Source,
+    time: str = "time",
+    score: Names = "score",
+    outcome: str = "outcome",
+    covariates: Names = (),
+    *,
+    categories: Names = (),
+    subgroups: Names = (),
+    period: str | None = None,
+    outcome_time: str | None = None,
+    delay: Delay | None = None,
+    model: MarBLR | None = None,
+    regret_budget: float | None = None,
+    date_order: DateOrder | None = None,
+    sheet: str | None = None,
+    progress: bool = True,
+) -> Revision:
+    """Give each row a risk that uses only the outcomes known before its batch began.
+
+    The columns are as for `read_stream`, but an outcome may be empty.
+
+    Args:
+        period: batch by the calendar, and count empty periods toward drift. By default each
+            day with rows (or each distinct number) is one batch and one step.
+        outcome_time: the column that says when each outcome became known.
+        delay: how long every outcome takes: a number (of days, if the times are dates), or
+            text such as "30d", "2w", "6mo" or "1y".
+        model: a prior to use in place of the bank.
+        regret_budget: use the widest prior whose Type I regret is bound to stay under this
+            fraction of the locked model's expected loss. The bound is for these very rows, so
+            this prior depends on all of their features, though on none of their outcomes.
+    """
+    if model is not None and regret_budget is not None:
+        raise ValueError("give a model or a regret budget, not both")
+    records = read_records(
+        source, time, score, outcome, covariates, categories, subgroups, date_order, sheet
+    )
+    table, times, outcomes, design = records
+    if table.has(COLUMN):
+        raise ValueError(f"{table.name} already has a column {COLUMN!r}; rename or remove it")
+    arrivals = None if outcome_time is None else _read_arrivals(records, outcome_time, date_order)
+    schedule = plan(times, outcomes, period, arrivals, delay)
+
+    if regret_budget is not None:
+        from marblr.validation.budget import prior_from_budget
+
+        rows = Stream(design.features, np.zeros(len(table)), schedule.predicted_in)
+        model = prior_from_budget(rows, regret_budget, locked_loss="expected")
+    if isinstance(model, MarBLR) and model.d != len(design.kinds):
+        raise ValueError(f"the model has {model.d} coefficients, but needs {design.coef_names}")
+    reviser = Reviser(model, coef_names=design.coef_names, kinds=design.kinds)
+    risk, trace = replay(reviser.learner, design.features, outcomes, schedule, progress)
+    return Revision(records, schedule, risk, reviser, trace)
+
+
+def _read_arrivals(records: Records, column: str, date_order: DateOrder | None) -> NDArray[Any]:
+    table, times, known = records.table, records.times, ~np.isnan(records.outcomes)
+    table.position(column, "--outcome-time")
+    if table.kind(column) == "empty" and not known.any():
+        return times
+    arrivals = table.times(column, date_order=date_order, allow_missing=True)
+    with table.blame(column):
+        refuse(known & np.isnan(arrivals), "is missing, but the row has an outcome; fill it in")
+        if (arrivals.dtype.kind == "M") != (times.dtype.kind == "M"):
+            refuse(~np.isnan(arrivals), "must be a date if the time is, and a number if it is")
+        if times.dtype.kind == "M":
+            # A bare date may mean any moment of that day, so only its end is safe.
+            bare = arrivals == arrivals.astype("M8[D]")
+            arrivals = np.where(bare, arrivals + np.timedelta64(86_399_999_999, "us"), arrivals)
+        refuse(known & (arrivals < times), "is before the row's own time; correct one of them")
+    return arrivals

@@ -1,0 +1,238 @@
+"""`Reviser`: predict a batch, learn from its outcomes, repeat."""
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from marblr.inference.logistic.online import OnlineFilter
+from marblr.inference.logistic.settings import FilterSettings
+from marblr.models.logistic import MarBLR
+from marblr.models.stream import MAX_FEATURES, binary_outcomes
+from marblr.revision import storage
+from marblr.revision.averaging import MEMBERS_AT, RISK
+from marblr.revision.bank import Bank, check_kinds, check_layout, usual_kinds
+from marblr.revision.single import Single, predict_row, update_row
+from marblr.support.arrays import Floats, count_at_least, finite_array
+
+if TYPE_CHECKING:
+    from marblr.files.design import Kind
+
+_FLOAT = np.dtype(np.float64)
+
+
+class Reviser:
+    """Revises risks one batch at a time, in constant memory.
+
+    Args:
+        model: a BLR or MarBLR prior; the risks are then those of `run_filter`. With none, the
+            features must be [1, logit(score), covariates...], and the risks are averaged over
+            a bank of priors and the locked score.
+        method: "mixture", "paper" or `FilterSettings`, for a given model.
+        coef_names: a name for each feature. The default is the columns of the first DataFrame.
+        kinds: for the bank, `stream.kinds` of a stream from `read_stream`. By default every
+            feature after the first two is taken as a numeric covariate.
+    """
+
+    _learner: Single | Bank | None
+    _names: tuple[str, ...] | None
+    _online: OnlineFilter
+    _row_shape: tuple[int, int] | None
+
+    def __init__(
+        self,
+        model: MarBLR | None = None,
+        method: str | FilterSettings = "mixture",
+        *,
+        coef_names: Sequence[str] | None = None,
+        kinds: Sequence["Kind"] | None = None,
+    ) -> None:
+        learner: Single | Bank | None = None
+        if isinstance(model, MarBLR):
+            learner = Single(OnlineFilter(model, method))
+        elif model is not None:
+            raise ValueError(f"model must be a BLR or a MarBLR, but is a {type(model).__name__}")
+        elif method != "mixture":
+            raise ValueError("method applies to a given model; the bank's filters are 'mixture'")
+        elif kinds is not None:
+            learner = Bank(check_kinds(kinds))
+        elif coef_names is not None:
+            learner = Bank(usual_kinds(len(coef_names)))
+        self._adopt(learner, coef_names)
+
+    def predict(self, features: ArrayLike, *, steps: int = 1) -> Floats:
+        """Each row's risk, given the updates so far.
+
+        Args:
+            features: (rows, d), or (d,) for one row.
+            steps: how many periods these rows come after the last update. Each is a chance
+                for the coefficients to shift.
+        """
+        if (row := self._plain_row(features, steps)) is not None:
+            online, risk = self._online, np.empty(1)
+            risk[0] = value = predict_row(online.state, row, online.model.alpha, online.token)
+            if value >= 0:
+                return risk
+        return self.forecast(features, steps=steps)[:, RISK].copy()
+
+    def update(
+        self,
+        features: ArrayLike,
+        outcomes: ArrayLike,
+        *,
+        steps: int = 1,
+        forecast: ArrayLike | None = None,
+    ) -> None:
+        """Learn from one batch. If it is refused, with a ValueError, nothing changes.
+
+        Args:
+            features, steps: as for `predict`.
+            outcomes: 0 or 1 for each row.
+            forecast: what `forecast` gave for these rows, if other updates have come between.
+        """
+        if (row := self._plain_row(features, steps)) is not None:
+            online, outcome = self._online, _lone_number(outcomes)
+            if update_row(online.state, row, outcome, online.model.alpha, online.token):
+                return
+        rows, learner = self._checked(features, steps)
+        events = binary_outcomes(np.atleast_1d(outcomes), len(rows))
+        if isinstance(learner, Bank):
+            given = learner.forecast(rows, steps) if forecast is None else _given(forecast, learner)
+            if len(given) != len(rows):
+                raise ValueError(f"forecast has {len(given)} rows, but features has {len(rows)}")
+            learner.update(rows, events, given, steps)
+        else:
+            learner.update(rows, events, None, steps)
+        if self._names is None:
+            self._learner, self._names = learner, _column_names(features)
+
+    def forecast(self, features: ArrayLike, *, steps: int = 1) -> Floats:
+        """`predict` in column 0, with the risks that the bank's members gave beside it.
+
+        When outcomes come late, keep these rows and hand them to `update`. The members are then
+        judged on the risks that they gave at the time, and not on what they have learned since.
+        """
+        rows, learner = self._checked(features, steps)
+        return learner.forecast(rows, steps)
+
+    @property
+    def learner(self) -> Single | Bank:
+        """The filter, or the bank of them."""
+        return self._learner or Bank(usual_kinds(2))
+
+    @property
+    def coef_names(self) -> tuple[str, ...]:
+        return self._names or tuple(f"theta{j}" for j in range(self.learner.d))
+
+    @property
+    def mean(self) -> Floats:
+        """The posterior mean of θ, in the features' own units."""
+        return self.learner.moments()[0]
+
+    @property
+    def cov(self) -> Floats:
+        return self.learner.moments()[1]
+
+    @property
+    def coefficients(self) -> pd.DataFrame:
+        """Each coefficient's posterior `mean` and `sd`, by name."""
+        mean, cov = self.learner.moments()
+        names = pd.Index(self.coef_names, name="coefficient")
+        return pd.DataFrame({"mean": mean, "sd": np.sqrt(np.diag(cov))}, index=names)
+
+    @property
+    def shift_prob(self) -> float:
+        """The probability of a shift just before the last update."""
+        return self.learner.shift_prob
+
+    @property
+    def n_batches(self) -> int:
+        return self.learner.n_batches
+
+    @property
+    def prior(self) -> MarBLR:
+        """The model that was given, or else the bank's prior that has predicted best."""
+        learner = self.learner
+        return learner.favoured() if isinstance(learner, Bank) else learner.filter.model
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the state as JSON, whole or not at all. It holds no rows."""
+        storage.save(path, self._learner, self._names)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        """The reviser that was saved, which carries on exactly as it would have."""
+        reviser = cls()
+        reviser._adopt(*storage.load(path))
+        return reviser
+
+    def __repr__(self) -> str:
+        prior = repr(self.prior) if isinstance(self._learner, Single) else "self-tuning"
+        return f"Reviser({prior}, after {self.n_batches:,} batches)"
+
+    def _adopt(self, learner: Single | Bank | None, names: Sequence[str] | None) -> None:
+        self._learner, self._row_shape = learner, None
+        self._names = None if names is None else tuple(map(str, names))
+        if learner and names is not None and not len(names) == len(set(names)) == learner.d:
+            raise ValueError(f"coef_names must be {learner.d} distinct names, but is {list(names)}")
+        if isinstance(learner, Single):
+            self._online, self._row_shape = learner.filter, (1, learner.d)
+
+    def _plain_row(self, features: Any, steps: int) -> Floats | None:
+        """`features` as (1, d) floats, if they are one plain row for a given model."""
+        if self._row_shape is None or steps != 1:
+            return None
+        if type(features) is not np.ndarray or features.dtype is not _FLOAT:
+            if not isinstance(features, np.ndarray | list | tuple):
+                return None
+            try:
+                features = np.array(features, _FLOAT)
+            except (TypeError, ValueError):
+                return None
+        row: Floats = features[None] if features.ndim == 1 else features
+        if row.shape != self._row_shape:
+            return None
+        # Each layout of array would be compiled anew.
+        return row if row.flags.carray else row.copy()
+
+    def _checked(self, features: ArrayLike, steps: int) -> tuple[Floats, Single | Bank]:
+        if steps != 1:
+            count_at_least("steps", steps, 0)
+        names = _column_names(features)
+        if names and self._names and names != self._names:
+            raise ValueError(f"features must have the columns {self._names}, but has {names}")
+        rows = finite_array("features", np.atleast_2d(features), ndim=2)
+        if rows.size == 0 or rows.shape[1] > MAX_FEATURES:
+            raise ValueError(
+                f"features must have at least one row and 1 to {MAX_FEATURES} columns, "
+                f"but has shape {rows.shape}"
+            )
+        if self._learner and rows.shape[1] != self._learner.d:
+            raise ValueError(
+                f"features must have {self._learner.d} columns, but has shape {rows.shape}"
+            )
+        if not isinstance(self._learner, Single):
+            check_layout(rows)
+        return rows, self._learner or Bank(usual_kinds(rows.shape[1]))
+
+
+def _column_names(features: object) -> tuple[str, ...] | None:
+    return tuple(map(str, features.columns)) if isinstance(features, pd.DataFrame) else None
+
+
+def _lone_number(outcomes: Any) -> float:
+    """The one value in `outcomes`, or NaN if there is not just one."""
+    try:
+        return float((outcomes if type(outcomes) is np.ndarray else np.asarray(outcomes)).item())
+    except (TypeError, ValueError):
+        return np.nan
+
+
+def _given(forecast: ArrayLike, bank: Bank) -> Floats:
+    given = finite_array("forecast", np.atleast_2d(forecast), ndim=2)
+    if given.shape[1] != MEMBERS_AT + len(bank.members) or given.min() < 0 or given.max() > 1:
+        raise ValueError("forecast must be rows that this reviser's `forecast` returned")
+    return given

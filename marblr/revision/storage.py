@@ -1,0 +1,140 @@
+"""A reviser as JSON. docs/revising.md describes the format.
+
+The file names each quantity and holds its own priors, so it depends neither on how a release
+lays out its arrays nor on which members a release puts in the bank.
+"""
+
+import json
+import os
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from marblr.inference.logistic.online import Components, OnlineFilter
+from marblr.inference.logistic.settings import FilterSettings
+from marblr.models.logistic import BLR, MarBLR
+from marblr.revision import averaging as at
+from marblr.revision.averaging import Memory
+from marblr.revision.bank import Bank, Member, carry_over, check_kinds
+from marblr.revision.single import Single
+from marblr.support.arrays import Floats, finite_array, number_within
+from marblr.support.atomic import atomic_path
+
+FORMAT, VERSION = "marblr reviser", 1
+
+type Json = dict[str, Any]
+
+_SCALING = {"mean": at.MEAN, "sum_of_squares": at.SQUARES, "reach": at.REACH}
+
+
+def save(
+    path: str | os.PathLike[str], learner: Single | Bank | None, names: Sequence[str] | None
+) -> None:
+    saved: Json = {"format": FORMAT, "version": VERSION, "coef_names": names}
+    if isinstance(learner, Single):
+        saved["filter"] = _describe_single(learner)
+    elif learner:
+        saved["bank"] = _describe_bank(learner)
+    with atomic_path(path) as scratch:
+        scratch.write_text(json.dumps(saved, allow_nan=False) + "\n", "utf-8")
+
+
+def load(path: str | os.PathLike[str]) -> tuple[Single | Bank | None, list[str] | None]:
+    try:
+        saved = json.loads(Path(path).read_bytes())
+        if saved["format"] != FORMAT:
+            raise ValueError(f"its format is {saved['format']!r}")
+        if saved["version"] != VERSION:
+            raise ValueError(f"it has format version {saved['version']}; upgrade marblr")
+        if "filter" in saved:
+            return _restore_single(saved["filter"]), saved["coef_names"]
+        return _restore_bank(saved["bank"]) if "bank" in saved else None, saved["coef_names"]
+    except (ValueError, TypeError, LookupError) as error:
+        reason = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise ValueError(f"{path} cannot be opened as a saved reviser: {reason}") from None
+
+
+def _describe_belief(online: OnlineFilter) -> Json:
+    parts = {name: part.tolist() for name, part in online.components._asdict().items()}
+    return {"n_batches": online.n_batches, "shift_prob": online.shift_prob, **parts}
+
+
+def _restore_belief(online: OnlineFilter, saved: Json) -> None:
+    count, d = len(saved["log_weight"]), online.model.d
+    shapes = {"log_weight": (count,), "mean": (count, d), "cov": (count, d, d)}
+    skew = np.empty((count, 0, 0, 0))
+    if np.size(saved["skew"]):
+        skew = _array(saved, "skew", (count, d, d, d))
+    components = Components._make([*(_array(saved, *item) for item in shapes.items()), skew])
+    n_batches = int(number_within("n_batches", saved["n_batches"], 0))
+    shift_prob = number_within("shift_prob", saved["shift_prob"], 0, 1)
+    carry_over(components, online, n_batches, shift_prob)
+
+
+def _describe_single(single: Single) -> Json:
+    model = single.filter.model
+    return {
+        "theta_init": model.theta_init.tolist(),
+        "sigma_init": model.sigma_init.tolist(),
+        "alpha": model.alpha,
+        "delta2": model.delta2,
+        "settings": asdict(single.filter.settings),
+        "belief": _describe_belief(single.filter),
+    }
+
+
+def _restore_single(saved: Json) -> Single:
+    start, drift = (saved["theta_init"], saved["sigma_init"]), (saved["alpha"], saved["delta2"])
+    model = MarBLR(*start, *drift) if any(drift) else BLR(*start)
+    online = OnlineFilter(model, FilterSettings(**saved["settings"]))
+    _restore_belief(online, saved["belief"])
+    return Single(online)
+
+
+def _describe_bank(bank: Bank) -> Json:
+    _, standing, scaling, totals, columns = bank.memory
+    return {
+        "kinds": bank.kinds,
+        "centre": bank.centre,
+        "members": [member._asdict() for member in bank.members],
+        "trust": totals[at.TRUST],
+        "rows": int(totals[at.ROWS]),
+        "log_weight": standing[at.LOG_WEIGHT].tolist(),
+        "gain": standing[at.GAIN].tolist(),
+        "columns": columns.tolist(),
+        "scaling": {name: scaling[row].tolist() for name, row in _SCALING.items()},
+        "beliefs": [_describe_belief(each) for each in bank.filters()] if len(columns) else [],
+    }
+
+
+def _restore_bank(saved: Json) -> Bank:
+    bank = Bank(check_kinds(saved["kinds"]), [Member(**member) for member in saved["members"]])
+    if saved["rows"] == 0:
+        return bank
+    bank.centre = float(saved["centre"])
+    # The kernels trust these positions.
+    columns = np.array([range(bank.d).index(j) for j in saved["columns"]], np.int64)
+    filters = bank.fresh_filters(columns)
+    for each, belief in zip(filters, saved["beliefs"], strict=True):
+        _restore_belief(each, belief)
+
+    standing, scaling = bank.memory.standing, np.empty((4, len(columns)))
+    standing[at.LOG_WEIGHT] = _array(saved, "log_weight", (len(filters),))
+    standing[at.GAIN] = _array(saved, "gain", (len(filters),))
+    scaling[at.IS_NUMBER] = np.array(bank.kinds)[columns] == "number"
+    for name, row in _SCALING.items():
+        scaling[row] = _array(saved["scaling"], name, (len(columns),))
+    totals = [number_within("trust", saved["trust"], 0, 1), number_within("rows", saved["rows"], 1)]
+    states = np.array([each.state for each in filters])
+    bank.keep(Memory(states, standing, scaling, np.array(totals), columns))
+    return bank
+
+
+def _array(saved: Json, name: str, shape: tuple[int, ...]) -> Floats:
+    array = finite_array(name, saved[name], len(shape))
+    if array.shape != shape:
+        raise ValueError(f"{name} must have shape {shape}, but has {array.shape}")
+    return array

@@ -41,7 +41,12 @@ def _compile[F: Callable[..., Any]](function: F, **options: bool) -> F:
     numba.config.CACHE_DIR = str(root / _digest_of_imports(function.__module__))
     try:
         compiler = numba.njit(
-            cache=True, nogil=True, error_model="numpy", fastmath=_FAST_MATH, **options
+            cache=True,
+            nogil=True,
+            error_model="numpy",
+            fastmath=_FAST_MATH,
+            no_cfunc_wrapper=True,
+            **options,
         )
         return cast(F, compiler(function))
     finally:

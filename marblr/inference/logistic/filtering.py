@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from marblr.inference.logistic.engine import Record, advance, size_token
+from marblr.inference.logistic.engine import Record, advance
 from marblr.inference.logistic.results import label_results
 from marblr.inference.logistic.settings import NAMED, FilterSettings, settings_for
-from marblr.inference.logistic.state import CAPACITY, initial_state
+from marblr.inference.logistic.state import CAPACITY, initial_state, size_token
 from marblr.models.logistic import MarBLR
 from marblr.models.stream import Stream
 from marblr.support.arrays import Floats, Seed

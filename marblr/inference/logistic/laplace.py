@@ -56,12 +56,12 @@ def fit_laplace(
     Without `converge` this is the printed (2) and (4): one full step, a covariance taken
     before it and an evidence taken after it.
     """
-    d = len(mean)
-    copy_matrix(cov, fit.precision)
-    prior_log_det = factorise(fit.precision)
-    invert(fit.precision, fit.prior_precision)
-    height_at_zero = -rows * math.log(2) - multiply(fit.prior_precision, mean, fit.step) / 2
-    copy_vector(mean, fit.mean)
+    d = len(tiles.axes)
+    copy_matrix(cov, fit.precision, d)
+    prior_log_det = factorise(fit.precision, d)
+    invert(fit.precision, fit.prior_precision, d)
+    height_at_zero = -rows * math.log(2) - multiply(fit.prior_precision, mean, fit.step, d) / 2
+    copy_vector(mean, fit.mean, d)
 
     best, log_det = -math.inf, 0.0
     for evaluation in range(_MAX_EVALUATIONS):
@@ -76,12 +76,12 @@ def fit_laplace(
                 fit.step[j] /= 2
                 fit.mean[j] -= fit.step[j]
             continue
-        best, log_det = height, factorise(fit.precision)
+        best, log_det = height, factorise(fit.precision, d)
         if not converge and evaluation == 1:
             break
-        invert(fit.precision, fit.cov)
-        copy_vector(fit.gradient, fit.step)
-        decrement = solve(fit.precision, fit.step)
+        invert(fit.precision, fit.cov, d)
+        copy_vector(fit.gradient, fit.step, d)
+        decrement = solve(fit.precision, fit.step, d)
         for j in range(d):
             fit.mean[j] += fit.step[j]
         if converge and decrement < _TOLERANCE:
@@ -93,19 +93,19 @@ def fit_laplace(
 @inner_kernel
 def correct_skew(tiles: Tiles, rows: int, fit: Fit) -> float:
     """Move a converged fit from the mode to the mean; return the distance in squared SDs."""
-    pull = fit.gradient
-    for j in range(len(pull)):
+    d, pull = len(tiles.axes), fit.gradient
+    for j in range(d):
         pull[j] = 0.0
     for tile in range(tile_count(rows)):
         span, columns = tile_span(rows, tile), tiles.features[tile]
-        project_cov(columns, span, fit.cov, tiles.spread)
-        for j in range(len(columns)):
+        project_cov(columns, span, fit.cov, tiles.spread, d)
+        for j in range(d):
             entry = 0.0
             for i in range(span):
                 entry += tiles.third[tile, i] * tiles.spread[i] * columns[j, i]
             pull[j] -= entry / 2
-    distance = multiply(fit.cov, pull, fit.step)
-    for j in range(len(fit.cov)):
+    distance = multiply(fit.cov, pull, fit.step, d)
+    for j in range(d):
         fit.mean[j] += fit.step[j]
     return distance
 
@@ -113,8 +113,9 @@ def correct_skew(tiles: Tiles, rows: int, fit: Fit) -> float:
 @inner_kernel
 def _log_posterior(tiles: Tiles, rows: int, prior_mean: Floats, fit: Fit) -> float:
     """ℓ at `fit.mean`, up to a constant. Writes its gradient and minus its Hessian."""
-    for j in range(len(prior_mean)):
+    d = len(tiles.axes)
+    for j in range(d):
         fit.offset[j] = prior_mean[j] - fit.mean[j]
-    penalty = multiply(fit.prior_precision, fit.offset, fit.gradient) / 2
-    copy_matrix(fit.prior_precision, fit.precision)
+    penalty = multiply(fit.prior_precision, fit.offset, fit.gradient, d) / 2
+    copy_matrix(fit.prior_precision, fit.precision, d)
     return expand(tiles, rows, fit.mean, fit.gradient, fit.precision) - penalty

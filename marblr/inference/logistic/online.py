@@ -11,13 +11,11 @@ from marblr.inference.logistic.engine import (
     Record,
     advance,
     branch,
-    predict_batch,
-    predict_row,
-    size_token,
+    predict,
     write_moments,
 )
 from marblr.inference.logistic.settings import FilterSettings, settings_for
-from marblr.inference.logistic.state import initial_state, unpack
+from marblr.inference.logistic.state import initial_state, size_token, unpack
 from marblr.inference.logistic.tiles import fill_tiles, new_tiles
 from marblr.models.logistic import MarBLR
 from marblr.models.stream import binary_outcomes
@@ -27,11 +25,12 @@ from marblr.support.fastmath import log
 
 
 class Components(NamedTuple):
-    """A Gaussian mixture: (k,), (k, coef) and (k, coef, coef)."""
+    """A mixture of k components. `skew` holds their third cumulants, or has size 0."""
 
     log_weight: Floats
     mean: Floats
     cov: Floats
+    skew: Floats
 
 
 class OnlineFilter:
@@ -65,11 +64,11 @@ class OnlineFilter:
 
     @property
     def mean(self) -> Floats:
-        return _moments(self.state, self.model.d)[0]
+        return _moments(self.state, self.token)[0]
 
     @property
     def cov(self) -> Floats:
-        return _moments(self.state, self.model.d)[1]
+        return _moments(self.state, self.token)[1]
 
     @property
     def shift_prob(self) -> float:
@@ -83,14 +82,14 @@ class OnlineFilter:
     @property
     def components(self) -> Components:
         count = int(self.state[at.COUNT])
-        return Components(*(part[:count].copy() for part in _views(self.state, self.model.d)))
+        return Components(*(part[:count].copy() for part in _views(self.state, self.token)))
 
     def restore(self, components: Components, n_batches: int, shift_prob: float) -> None:
         """Continue from where a filter with the same model and settings left off."""
         count = len(components.log_weight)
-        if not 1 <= count <= self.state[at.CAPACITY] // 2:
+        if not 1 <= count <= (self.settings.components or 2):
             raise ValueError(f"this filter has no room for {count} components")
-        for view, part in zip(_views(self.state, self.model.d), components, strict=True):
+        for view, part in zip(_views(self.state, self.token), components, strict=True):
             view[:count] = part
         self.state[[at.COUNT, at.BATCHES_SEEN, at.SHIFT_PROB]] = count, n_batches, shift_prob
 
@@ -110,14 +109,12 @@ class OnlineFilter:
 @kernel
 def predict_state(state: Floats, features: Floats, alpha: float, token: Sized) -> Floats:
     """Each row's risk in the next batch. Nothing is checked."""
-    mixture, risk = unpack(state.copy(), len(token)), np.zeros(len(features))
+    mixture, risk = unpack(state.copy(), token), np.zeros(len(features))
     count, _ = branch(mixture, (log(1 - alpha), log(alpha)))
-    if len(features) == 1:
-        risk[0] = predict_row(mixture, count, features[0], np.empty(len(token)))
-    else:
-        tiles = new_tiles(len(features), len(token))
+    tiles = new_tiles(len(features) if len(features) > 1 else 0, token)
+    if len(features) > 1:
         fill_tiles(tiles, features, risk[:0])
-        predict_batch(mixture, count, tiles, risk)
+    predict(mixture, count, features, tiles, risk)
     return risk
 
 
@@ -132,12 +129,13 @@ def update_state(
 
 
 @kernel
-def _moments(state: Floats, d: int) -> tuple[Floats, Floats]:
-    mixture, mean, cov = unpack(state, d), np.empty(d), np.empty((d, d))
+def _moments(state: Floats, token: Sized) -> tuple[Floats, Floats]:
+    d = len(token)
+    mixture, mean, cov = unpack(state, token), np.empty(d), np.empty((d, d))
     write_moments(mixture, np.empty(len(mixture.log_weight)), mean, cov)
     return mean, cov
 
 
-def _views(state: Floats, d: int) -> tuple[Floats, Floats, Floats]:
-    mixture = unpack(state, d)
-    return mixture.log_weight, mixture.mean, mixture.cov
+def _views(state: Floats, token: Sized) -> Components:
+    mixture = unpack(state, token)
+    return Components(mixture.log_weight, mixture.mean, mixture.cov, mixture.skew)

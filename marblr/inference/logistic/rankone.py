@@ -18,9 +18,11 @@ _MAX_SWEEPS = 50
 
 
 @inner_kernel
-def apply_rank_one(mean: Floats, cov: Floats, gain: Floats, slope: float, curvature: float) -> None:
+def apply_rank_one(
+    mean: Floats, cov: Floats, gain: Floats, slope: float, curvature: float, d: int
+) -> None:
     """`gain` is Cz."""
-    for i in range(len(mean)):
+    for i in range(d):
         mean[i] += slope * gain[i]
         for j in range(i + 1):
             cov[i, j] = cov[j, i] = cov[i, j] - curvature * gain[i] * gain[j]
@@ -58,13 +60,14 @@ def propagate_expectations(features: Floats, outcomes: Floats, mean: Floats, cov
     Each row's likelihood is stood in for by a site exp(c + νx − τx²/2) in its logit x, and
     the sites are refitted in turn until they settle. Returns the log evidence.
     """
-    sites, gain = np.zeros((len(outcomes), 3)), np.empty(len(mean))
+    d = len(mean)
+    sites, gain = np.zeros((len(outcomes), 3)), np.empty(d)
     log_evidence = 0.0
     for _ in range(_MAX_SWEEPS):
         movement = 0.0
         for i in range(len(outcomes)):
             scale, shift, precision = sites[i, 0], sites[i, 1], sites[i, 2]
-            centre, variance = dot(mean, features[i]), multiply(cov, features[i], gain)
+            centre, variance = dot(mean, features[i], d), multiply(cov, features[i], gain, d)
             kept = 1 - precision * variance
             if variance <= 0 or kept < 1e-9:
                 continue
@@ -72,13 +75,13 @@ def propagate_expectations(features: Floats, outcomes: Floats, mean: Floats, cov
             mu, v = (centre - shift * variance) / kept, variance / kept
             log_mass, slope, curvature = match_moments(mu, v, 2 * outcomes[i] - 1)
             shrink = min(max(1 - curvature * v, 1e-6), 1.0)
-            log_evidence += log_mass - scale - _log_site_mass(mu, v, shift, precision)
+            log_evidence += log_mass - scale - log_site_mass(mu, v, shift, precision)
             sites[i, 2] = (1 / shrink - 1) / v
             sites[i, 1] = slope / shrink + mu * sites[i, 2]
-            sites[i, 0] = log_mass - _log_site_mass(mu, v, sites[i, 1], sites[i, 2])
+            sites[i, 0] = log_mass - log_site_mass(mu, v, sites[i, 1], sites[i, 2])
 
             move, narrowing = mu + v * slope - centre, 1 - v * shrink / variance
-            apply_rank_one(mean, cov, gain, move / variance, narrowing / variance)
+            apply_rank_one(mean, cov, gain, move / variance, narrowing / variance, d)
             movement += abs(move) / math.sqrt(variance) + abs(narrowing)
         if movement < 0.01:
             break
@@ -86,7 +89,7 @@ def propagate_expectations(features: Floats, outcomes: Floats, mean: Floats, cov
 
 
 @inner_kernel
-def _log_site_mass(mu: float, v: float, shift: float, precision: float) -> float:
+def log_site_mass(mu: float, v: float, shift: float, precision: float) -> float:
     """log E exp(νx − τx²/2) for x ~ N(mu, v)."""
     widening = 1 + precision * v
     return ((2 * mu * shift + shift**2 * v - precision * mu**2) / widening - log(widening)) / 2

@@ -15,18 +15,20 @@ class FilterSettings:
         additive_shift: a shift adds δ²Σ_init to the covariance, as the model (9) says.
             Otherwise it multiplies the covariance by 1 + δ², as the printed (1) does.
         converge: run Newton's method to the mode. Otherwise take the one step of (2).
-        correct_skew: move from the mode to the mean. Needs `converge`.
+        correct_skew: move from the mode to the mean and, for d ≤ 5, carry each component's
+            skew forward and split those that are very skewed. Needs `converge`.
         keep_spread: merge by full moment matching. Otherwise omit the spread between the
             means, as (6) does.
-        components: keep up to this many Gaussians, merging the most alike. None keeps the
-            printed two, one for each value of the last shift indicator.
+        components: keep up to this many Gaussians, merging the most alike. After a batch of
+            ten rows or more, which settles more, no more than half (but at least 8) are kept.
+            None keeps the printed two, one for each value of the last shift indicator.
     """
 
     additive_shift: bool = True
     converge: bool = True
     correct_skew: bool = True
     keep_spread: bool = True
-    components: int | None = 12
+    components: int | None = 16
 
     def __post_init__(self) -> None:
         if self.correct_skew and not self.converge:

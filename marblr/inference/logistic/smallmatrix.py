@@ -1,4 +1,7 @@
-"""Linear algebra for matrices so small that a call to LAPACK costs more than the work."""
+"""Linear algebra for matrices so small that a call to LAPACK costs more than the work.
+
+The size d is an argument so that a caller who knows it at compile time gets unrolled code.
+"""
 
 from marblr.support.arrays import Floats
 from marblr.support.compiled import inner_kernel
@@ -6,13 +9,13 @@ from marblr.support.fastmath import log
 
 
 @inner_kernel
-def factorise(matrix: Floats) -> float:
+def factorise(matrix: Floats, d: int) -> float:
     """Overwrite a positive definite matrix's lower triangle with LDL'; return log det.
 
     L has a unit diagonal, so D is stored there. The upper triangle is used as scratch.
     """
     log_det, det = 0.0, 1.0
-    for j in range(len(matrix)):
+    for j in range(d):
         pivot = matrix[j, j]
         for k in range(j):
             matrix[k, j] = matrix[j, k] * matrix[k, k]
@@ -20,7 +23,7 @@ def factorise(matrix: Floats) -> float:
         # A pivot below this is rounding error, and could have either sign.
         pivot = max(pivot, 1e-15 * matrix[j, j])
         matrix[j, j] = pivot
-        for i in range(j + 1, len(matrix)):
+        for i in range(j + 1, d):
             entry = matrix[i, j]
             for k in range(j):
                 entry -= matrix[i, k] * matrix[k, j]
@@ -32,10 +35,10 @@ def factorise(matrix: Floats) -> float:
 
 
 @inner_kernel
-def forward_substitute(factor: Floats, vector: Floats) -> float:
+def forward_substitute(factor: Floats, vector: Floats, d: int) -> float:
     """Overwrite v with L⁻¹v, given A from `factorise`; return v'A⁻¹v."""
     quadratic = 0.0
-    for i in range(len(factor)):
+    for i in range(d):
         for k in range(i):
             vector[i] -= factor[i, k] * vector[k]
         quadratic += vector[i] * vector[i] / factor[i, i]
@@ -43,40 +46,40 @@ def forward_substitute(factor: Floats, vector: Floats) -> float:
 
 
 @inner_kernel
-def back_substitute(factor: Floats, vector: Floats) -> None:
+def back_substitute(factor: Floats, vector: Floats, d: int) -> None:
     """Overwrite v with (DL')⁻¹v, given A from `factorise`."""
-    for i in range(len(factor) - 1, -1, -1):
+    for i in range(d - 1, -1, -1):
         vector[i] /= factor[i, i]
-        for k in range(i + 1, len(factor)):
+        for k in range(i + 1, d):
             vector[i] -= factor[k, i] * vector[k]
 
 
 @inner_kernel
-def solve(factor: Floats, vector: Floats) -> float:
+def solve(factor: Floats, vector: Floats, d: int) -> float:
     """Overwrite v with A⁻¹v, given A from `factorise`; return v'A⁻¹v."""
-    quadratic = forward_substitute(factor, vector)
-    back_substitute(factor, vector)
+    quadratic = forward_substitute(factor, vector, d)
+    back_substitute(factor, vector, d)
     return quadratic
 
 
 @inner_kernel
-def invert(factor: Floats, inverse: Floats) -> None:
+def invert(factor: Floats, inverse: Floats, d: int) -> None:
     """Write A⁻¹, given A from `factorise`."""
-    for j in range(len(factor) - 1, -1, -1):
-        for i in range(len(factor) - 1, j - 1, -1):
+    for j in range(d - 1, -1, -1):
+        for i in range(d - 1, j - 1, -1):
             entry = 1 / factor[j, j] if i == j else 0.0
-            for k in range(j + 1, len(factor)):
+            for k in range(j + 1, d):
                 entry -= factor[k, j] * inverse[i, k]
             inverse[i, j] = inverse[j, i] = entry
 
 
 @inner_kernel
-def multiply(matrix: Floats, vector: Floats, product: Floats) -> float:
+def multiply(matrix: Floats, vector: Floats, product: Floats, d: int) -> float:
     """Write Av; return v'Av."""
     quadratic = 0.0
-    for i in range(len(matrix)):
+    for i in range(d):
         entry = 0.0
-        for j in range(len(matrix)):
+        for j in range(d):
             entry += matrix[i, j] * vector[j]
         product[i] = entry
         quadratic += entry * vector[i]
@@ -84,21 +87,21 @@ def multiply(matrix: Floats, vector: Floats, product: Floats) -> float:
 
 
 @inner_kernel
-def dot(left: Floats, right: Floats) -> float:
+def dot(left: Floats, right: Floats, d: int) -> float:
     total = 0.0
-    for i in range(len(left)):
+    for i in range(d):
         total += left[i] * right[i]
     return total
 
 
 @inner_kernel
-def copy_vector(source: Floats, target: Floats) -> None:
-    for i in range(len(source)):
+def copy_vector(source: Floats, target: Floats, d: int) -> None:
+    for i in range(d):
         target[i] = source[i]
 
 
 @inner_kernel
-def copy_matrix(source: Floats, target: Floats) -> None:
-    for i in range(len(source)):
-        for j in range(len(source)):
+def copy_matrix(source: Floats, target: Floats, d: int) -> None:
+    for i in range(d):
+        for j in range(d):
             target[i, j] = source[i, j]

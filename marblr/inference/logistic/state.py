@@ -1,58 +1,97 @@
 """A filter's whole state as one flat array, which is cheap to copy and to pass to a kernel."""
 
+from collections.abc import Sized
 from typing import NamedTuple
 
 import numpy as np
 
 from marblr.inference.logistic.settings import FilterSettings
+from marblr.inference.logistic.smallmatrix import copy_matrix, copy_vector
 from marblr.models.logistic import MarBLR
 from marblr.support.arrays import Floats
-from marblr.support.compiled import kernel
+from marblr.support.compiled import inner_kernel, kernel
+
+# Up to this d, a filter is compiled for its size and can afford third cumulants, which cost d⁴.
+MAX_SMALL_D = 3
+MAX_SPLITS = 4
 
 # The header. A LIMIT of 0 stands for the printed filter's two components.
-D, CAPACITY, ALPHA, DELTA2, ADDITIVE_SHIFT, CONVERGE, CORRECT_SKEW, KEEP_SPREAD = range(8)
-LIMIT, COUNT, BATCHES_SEEN, SHIFT_PROB, HEADER_SIZE = range(8, 13)
+CAPACITY, CARRY_SKEW, LIMIT, DELTA2, ADDITIVE_SHIFT, CONVERGE, CORRECT_SKEW, KEEP_SPREAD = range(8)
+COUNT, BATCHES_SEEN, SHIFT_PROB, HEADER_SIZE = range(8, 12)
 
 
 class Mixture(NamedTuple):
     """Views of a state. The first `header[COUNT]` components are in use."""
 
+    axes: Sized
     header: Floats
     sigma_init: Floats
     log_weight: Floats
+    shifted: Floats  # 1 for a candidate that has just shifted
     mean: Floats
     cov: Floats
+    skew: Floats  # third cumulants; of size 0 unless d is small
 
 
 def initial_state(model: MarBLR, settings: FilterSettings) -> Floats:
     """The state before any data: one Gaussian, the prior."""
-    # Room for every component to branch in two.
-    capacity = 2 if model.delta2 == 0 else 2 * (settings.components or 2)
+    skew_size = model.d if model.d <= MAX_SMALL_D else 0
+    carry_skew = settings.correct_skew and skew_size > 0
+    # Room for every component to branch in two, and for splits.
+    capacity = (settings.components or 2) * (2 if model.delta2 else 1)
+    capacity += 2 * MAX_SPLITS if carry_skew else 0
     header = [
-        *(model.d, capacity, model.alpha, model.delta2),
+        *(capacity, carry_skew, settings.components or 0, model.delta2),
         *(settings.additive_shift, settings.converge, settings.correct_skew, settings.keep_spread),
-        *(settings.components or 0, 1, 0, 0),
+        *(1, 0, 0),
     ]
     parts = [
         np.array(header, dtype=np.float64),
         model.sigma_init.ravel(),
-        np.zeros(capacity),
+        np.zeros(2 * capacity),
         np.tile(model.theta_init, capacity),
         np.tile(model.sigma_init.ravel(), capacity),
+        np.zeros(capacity * skew_size**3),
     ]
     return np.concatenate(parts)
 
 
+def size_token(d: int) -> Sized:
+    """Something of length d. A tuple's length is part of its type, so that a small problem gets
+    a compilation of its own, with every loop over coefficients unrolled."""
+    return (0,) * d if d <= MAX_SMALL_D else np.empty(d)
+
+
+@inner_kernel
+def small_d(axes: Sized) -> int:
+    """d for a small problem and 0 for any other, as a constant of the compilation."""
+    return len(axes) if isinstance(axes, tuple) else 0
+
+
 @kernel
-def unpack(state: Floats, d: int) -> Mixture:
-    capacity = int(state[CAPACITY])
+def unpack(space: Floats, axes: Sized) -> Mixture:
+    d, capacity, skew_size = len(axes), int(space[CAPACITY]), small_d(axes)
     weights_at = HEADER_SIZE + d * d
-    means_at = weights_at + capacity
+    means_at = weights_at + 2 * capacity
     covs_at = means_at + capacity * d
+    skews_at = covs_at + capacity * d * d
     return Mixture(
-        state[:HEADER_SIZE],
-        state[HEADER_SIZE:weights_at].reshape(d, d),
-        state[weights_at:means_at],
-        state[means_at:covs_at].reshape(capacity, d),
-        state[covs_at:].reshape(capacity, d, d),
+        axes,
+        space[:HEADER_SIZE],
+        space[HEADER_SIZE:weights_at].reshape(d, d),
+        space[weights_at : weights_at + capacity],
+        space[weights_at + capacity : means_at],
+        space[means_at:covs_at].reshape(capacity, d),
+        space[covs_at:skews_at].reshape(capacity, d, d),
+        space[skews_at:].reshape(capacity, skew_size, skew_size, skew_size),
     )
+
+
+@inner_kernel
+def copy_component(source: Mixture, i: int, target: Mixture, j: int) -> None:
+    d = len(source.axes)
+    target.log_weight[j], target.shifted[j] = source.log_weight[i], source.shifted[i]
+    copy_vector(source.mean[i], target.mean[j], d)
+    copy_matrix(source.cov[i], target.cov[j], d)
+    for a in range(small_d(source.axes)):
+        copy_matrix(source.skew[i, a], target.skew[j, a], d)

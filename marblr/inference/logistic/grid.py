@@ -14,7 +14,7 @@ from scipy.special import expit
 
 from marblr.inference.logistic.gridpass import GridRecursion
 from marblr.inference.logistic.lattice import FLOOR, Box, Lattice
-from marblr.inference.logistic.results import label_results, standard_deviations
+from marblr.inference.logistic.results import label_results, stack_records, standard_deviations
 from marblr.inference.logistic.whitened import whiten
 from marblr.models.logistic import MarBLR
 from marblr.models.stream import Stream
@@ -101,7 +101,7 @@ class _Grid:
             records.append(_describe(lattice, step.filtered, step.shift_prob, quantiles))
             records[-1]["log_evidence"] = step.log_evidence
             risks.append(step.risk)
-        return _stack(records) | {"risk": np.concatenate(risks)}, _overall(surveys)
+        return stack_records(records) | {"risk": np.concatenate(risks)}, _overall(surveys)
 
     def smooth(self, recursion: GridRecursion) -> tuple[Answers, _Survey]:
         lattice, surveys, records = recursion.lattice, [], []
@@ -110,7 +110,7 @@ class _Grid:
                 raise GridRefusal("the data lie too far outside the prior for the grid to smooth")
             surveys.append(_survey(lattice, mass, np.log(mass + np.exp(FLOOR))))
             records.append(_describe(lattice, mass, shift_prob, quantiles=True))
-        return _stack(records[::-1]), _overall(surveys)
+        return stack_records(records[::-1]), _overall(surveys)
 
     def _pilot(self) -> Box:
         """Cheap passes that find where the posteriors go and how narrow they get."""
@@ -161,10 +161,6 @@ def _describe(
     mean, cov = lattice.moments(mass)
     extra = {"theta_quantile": lattice.quantiles(mass)} if quantiles else {}
     return {"theta_mean": mean, "theta_cov": cov, "shift_prob": shift_prob, **extra}
-
-
-def _stack(records: list[dict[str, Floats | float]]) -> Answers:
-    return {name: np.array([record[name] for record in records]) for name in records[0]}
 
 
 def _survey(lattice: Lattice, mass: Floats, log_posterior: Floats) -> _Survey:

@@ -12,10 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 from marblr.inference.logistic.lattice import FLOOR, Lattice, to_mass
-from marblr.inference.logistic.whitened import Rows, score_points
+from marblr.inference.logistic.whitened import Rows, score_rows
 from marblr.support.arrays import Floats, Ints
 
-_CELL_ROWS_PER_CALL = 300_000_000
 _CELLS_KEPT = 10_000_000
 
 
@@ -80,8 +79,9 @@ class GridRecursion:
             predicted = (1 - self.alpha) * before.filtered + shifted + math.exp(2 * FLOOR)
             log_predicted = np.log(predicted)
 
-        log_likelihood, risk = self._score(t, predicted)
-        log_joint = log_predicted + log_likelihood
+        first, stop = self.offsets[t : t + 2]
+        fit, risk = score_rows(self.rows, first, stop, self.lattice.points, predicted.ravel())
+        log_joint = log_predicted + fit.reshape(predicted.shape)
         peak = log_joint.max()
         filtered = to_mass(log_joint - peak)
         total = filtered.sum()
@@ -97,15 +97,3 @@ class GridRecursion:
             log_evidence,
             risk,
         )
-
-    def _score(self, t: int, predicted: Floats) -> tuple[Floats, Floats]:
-        first, stop = self.offsets[t : t + 2]
-        log_likelihood, risks = np.zeros(predicted.size), []
-        stride = _CELL_ROWS_PER_CALL // predicted.size
-        for start in range(first, stop, stride):
-            part, risk = score_points(
-                self.rows, start, min(start + stride, stop), self.lattice.points, predicted.ravel()
-            )
-            log_likelihood += part
-            risks.append(risk)
-        return log_likelihood.reshape(predicted.shape), np.concatenate(risks)

@@ -4,6 +4,7 @@
 All the exact references work in these coordinates.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,8 @@ from marblr.support.fastmath import exp, log
 
 # A product of this many factors, each at most 2, cannot overflow.
 CHUNK = 512
+# Short calls, so that Ctrl-C is heard.
+_TERMS_PER_CALL = 5e8
 
 
 class Rows(NamedTuple):
@@ -60,13 +63,24 @@ def log_likelihood_at(rows: Rows, first: int, stop: int, u: Floats, scratch: Flo
     return total
 
 
-@kernel
-def score_points(
+def score_rows(
     rows: Rows, first: int, stop: int, points: Floats, weight: Floats
 ) -> tuple[Floats, Floats]:
     """The log likelihood of these rows at each of many points (coef, point), and each row's
     risk summed over the points with `weight`."""
+    stride = math.ceil(_TERMS_PER_CALL / points.size)
     log_likelihood, risk = np.zeros(len(weight)), np.zeros(stop - first)
+    for start in range(first, stop, stride):
+        part = risk[start - first : start - first + stride]
+        _add_scores(rows, start, points, weight, log_likelihood, part)
+    return log_likelihood, risk
+
+
+@kernel
+def _add_scores(
+    rows: Rows, first: int, points: Floats, weight: Floats, log_likelihood: Floats, risk: Floats
+) -> None:
+    stop = first + len(risk)
     logit_space, product_space = np.empty(CHUNK), np.empty(CHUNK)
     for start in range(0, len(weight), CHUNK):
         size = min(CHUNK, len(weight) - start)
@@ -89,4 +103,3 @@ def score_points(
                 risk[row - first] += expected
             for i in range(size):
                 total[i] -= log(product[i])
-    return log_likelihood, risk

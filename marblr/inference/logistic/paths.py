@@ -1,0 +1,71 @@
+"""Paths of the whitened coefficients, stored as segments between shifts."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from marblr.inference.logistic.whitened import Rows, write_logits
+from marblr.models.logistic import MarBLR
+from marblr.support.arrays import Floats, Ints
+from marblr.support.compiled import kernel
+
+
+class Paths(NamedTuple):
+    """Path p has `count[p]` segments. Segment i begins at batch `start[p, i]`."""
+
+    count: Ints  # (path,)
+    start: Ints  # (path, segment)
+    level: Floats  # (path, segment, coef)
+
+
+def empty_paths(n_paths: int, capacity: int, d: int) -> Paths:
+    """Paths of one segment at zero, with room for `capacity`."""
+    return Paths(
+        np.ones(n_paths, dtype=np.int64),
+        np.zeros((n_paths, capacity), dtype=np.int64),
+        np.zeros((n_paths, capacity, d)),
+    )
+
+
+def take_paths(paths: Paths, chosen: Ints, spare: int = 0) -> Paths:
+    """Copies of the chosen paths, with room for at least `spare` more segments each."""
+    used = paths.count[chosen].max()
+    taken = empty_paths(len(chosen), used + spare, paths.level.shape[2])
+    taken.count[:] = paths.count[chosen]
+    taken.start[:, :used] = paths.start[chosen, :used]
+    taken.level[:, :used] = paths.level[chosen, :used]
+    return taken
+
+
+def last_levels(paths: Paths) -> Floats:
+    return paths.level[np.arange(len(paths.count)), paths.count - 1]
+
+
+def append_segments(paths: Paths, chosen: Ints, start: int, levels: Floats) -> None:
+    """Begin a segment in each of the chosen paths, which must have room for it."""
+    paths.start[chosen, paths.count[chosen]] = start
+    paths.level[chosen, paths.count[chosen]] = levels
+    paths.count[chosen] += 1
+
+
+def write_paths(paths: Paths, model: MarBLR, theta: Floats, shift: NDArray[np.int8]) -> None:
+    """Write the paths out batch by batch, as θ (path, batch, coef) and shift (path, batch)."""
+    used = np.arange(paths.start.shape[1]) < paths.count[:, None]
+    shift[:] = 0
+    shift[np.nonzero(used)[0], paths.start[used]] = 1
+    levels = model.theta_init + np.einsum("ij,kj->ik", paths.level[used], model.scale)
+    theta[:] = levels[np.cumsum(shift, dtype=np.int64) - 1].reshape(theta.shape)
+    shift[:, 0] = 0
+
+
+@kernel
+def path_logits(rows: Rows, offsets: Ints, paths: Paths) -> Floats:
+    """(path, row) logits of the rows that `offsets` covers."""
+    logits = np.empty((len(paths.count), offsets[-1]))
+    for p, count in enumerate(paths.count):
+        for i in range(count):
+            first = offsets[paths.start[p, i]]
+            stop = offsets[paths.start[p, i + 1]] if i + 1 < count else offsets[-1]
+            write_logits(rows, first, paths.level[p, i], logits[p, first:stop])
+    return logits

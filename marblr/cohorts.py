@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from marblr.files.cells import DateOrder, refuse
+from marblr.files.cells import NUMBER, DateOrder, fold, refuse
 from marblr.files.design import MAX_LEVELS
 from marblr.files.tables import Source, Table, read_table
 from marblr.models.cohort import REVISION_COVARIATES, Cohort
@@ -48,12 +48,15 @@ def read_cohort(
         refuse(np.isnan(outcomes), "is missing; fill it in or remove the row")
     times = table.times(when, date_order=date_order)
     order = np.argsort(times, kind="stable")
-    terms = {j: _terms(table, j) for j in sorted({*chosen, *revised})}
+    elapsed = (times[order] - times.min()).astype(np.float64)
+    # Trees break ties by position, so the order of the file's columns must not carry over.
+    by_name = sorted({*chosen, *revised}, key=lambda j: fold(table.columns[j]))
+    terms = {j: _terms(table, j) for j in by_name}
     columns = {name: values for term in terms.values() for name, values in term.items()}
     if not columns:
         raise ValueError(f"the predictors of {table.name} are the same in every row")
     return Cohort(
-        time=(times[order] - times.min()).astype(np.float64),
+        time=elapsed / (elapsed[-1] or 1),
         predictors=np.column_stack(list(columns.values()))[order],
         outcomes=outcomes[order],
         names=tuple(columns),
@@ -65,7 +68,7 @@ def read_cohort(
 def _terms(table: Table, column: int) -> dict[str, Floats]:
     """Numbers as they are, and text as an indicator for each level but the first."""
     name = table.columns[table.position(table.columns[column])]  # refuses a repeated name
-    if table.kind(column) == "number":
+    if table.kind(column) == "number" or table.text(column).str.fullmatch(NUMBER).any():
         return {name: table.numbers(column)}
     codes, levels = table.categories(column)
     if len(levels) > MAX_LEVELS:

@@ -123,9 +123,9 @@ def test_a_users_file_runs_the_same_analyses(table, tmp_path):
 
 def test_a_cohort_is_read_in_time_order(table):
     cohort = read_cohort(table[::-1], "day", "died", covariates=["<b>ward</b>"])
-    assert cohort.names == ("marker", "<b>ward</b>[West]")
+    assert cohort.names == ("<b>ward</b>[West]", "marker")
     assert cohort.covariates == ("<b>ward</b>[West]",)
-    assert cohort.predictors[:, 0].tolist() == table["marker"].tolist()
+    assert cohort.predictors[:, 1].tolist() == table["marker"].tolist()
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from marblr.validation.regret_bounds import (
     Exposure,
     Segments,
     gram_matrices,
+    theorem_5,
     theorem_7,
     theorem_10,
 )
@@ -121,12 +122,13 @@ def type_i_regret(model: MarBLR, stream: Stream, log_evidence: ArrayLike) -> Typ
     features, outcomes, offsets = model.batches_of(stream)
     locked = np.add.reduceat(log_likelihood(outcomes, features @ model.theta_init), offsets[:-1])
     exposure = Exposure.after_each_batch(stream)
+    r2 = exposure.valid_r2(model)
     return TypeIRegret(
         labels=stream.labels,
         regret=np.cumsum(locked - _per_batch(log_evidence, stream)),
         bound=exposure.bound(model),
-        theorem_5=exposure.bound(model, "theorem"),
-        r2=exposure.valid_r2(model),
+        theorem_5=theorem_5(model, r2, exposure.rows, exposure.batches),
+        r2=r2,
         rows=exposure.rows,
     )
 

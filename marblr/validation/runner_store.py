@@ -68,7 +68,7 @@ class _CodeHasher(NumpyHasher):  # type: ignore[misc]
 
     def __init__(self) -> None:
         super().__init__()
-        self._seen: set[int] = set()
+        self._seen: dict[object, int] = {}
 
     def save(self, value: object) -> None:
         super().save(self._describe(value))
@@ -91,11 +91,11 @@ class _CodeHasher(NumpyHasher):  # type: ignore[misc]
             # Caches, static methods and compiled functions stand for the function inside.
             return ("wraps", value.__wrapped__) if _is_wrapper(value) else value
         name = value.__module__, value.__qualname__
-        if id(value) in self._seen:
-            return name
+        if value in self._seen:
+            return name, self._seen[value]
         if _is_library(value.__module__) and "<" not in value.__qualname__:
             return name, _version(value.__module__)
-        self._seen.add(id(value))
+        self._seen[value] = len(self._seen)
         return name, _class_parts(value) if isinstance(value, type) else _function_parts(value)
 
 

@@ -33,13 +33,21 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     try:
         arguments = _build_parser(words[0] if words else None).parse_args(words)
-        return int(arguments.run(arguments))
+        return _run(arguments)
     except (ValueError, OSError) as refusal:
         print("marblr:", *str(refusal).splitlines(), file=sys.stderr)
         return 2
     except KeyboardInterrupt:
         print("marblr: interrupted", file=sys.stderr)
         return 130
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    from marblr.support.compiled import on_first_compilation
+
+    notice = "Compiling for this machine. It takes up to a minute, and is needed only once."
+    with on_first_compilation(lambda: print(notice, file=sys.stderr)):
+        return int(arguments.run(arguments))
 
 
 def _build_parser(chosen: str | None) -> argparse.ArgumentParser:

@@ -39,3 +39,9 @@ def count_at_least(name: str, value: object, low: int) -> int:
     if not isinstance(value, Integral) or int(value) < low:
         raise ValueError(f"{name} must be a whole number of at least {low}, but is {value!r}")
     return int(value)
+
+
+def choose_rows(chances: Floats, rng: np.random.Generator) -> Ints:
+    """Draw a row for each column of `chances`, which sums to 1."""
+    chosen: Ints = (rng.random(chances.shape[1]) > np.cumsum(chances, axis=0)[:-1]).sum(axis=0)
+    return chosen

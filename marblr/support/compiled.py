@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
 from typing import Any, cast
@@ -31,6 +32,19 @@ def inner_kernel[F: Callable[..., Any]](function: F) -> F:
 def subroutine[F: Callable[..., Any]](function: F) -> F:
     """As `inner_kernel`, for one that is too large to inline."""
     return _compile(function, forceinline=False, _nrt=False, no_cpython_wrapper=True)
+
+
+def on_first_compilation(action: Callable[[], None]) -> AbstractContextManager[object]:
+    """Within this context, call `action` when a kernel is first compiled and not read from disk."""
+
+    class Listener(numba.core.event.Listener):  # type: ignore[misc]
+        on_start = staticmethod(lambda _event: once())
+        on_end = staticmethod(lambda _event: None)
+
+    once = cache(action)
+    context: AbstractContextManager[object]
+    context = numba.core.event.install_listener("numba:compile", Listener())
+    return context
 
 
 def _compile[F: Callable[..., Any]](function: F, **options: bool) -> F:

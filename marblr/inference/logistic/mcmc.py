@@ -54,7 +54,12 @@ class Sampler:
         self.plan = Plan(0, size - 1, size, density, gibbs=False, slices=True)
         self.sweeps, self.draws_per_gibbs = 1, 25 if model.is_static else 1
         if not gibbs_only:
-            self.terms = self._terms(*sites_at_mode(self.rows, np.eye(model.d + 1, model.d)))
+            self.aim_at_mode()
+
+    def aim_at_mode(self) -> None:
+        """Fit the proposals at the mode that the posterior would have with no shifts."""
+        prior = np.eye(self.model.d + 1, self.model.d)
+        self.terms = self._terms(*sites_at_mode(self.rows, prior))
 
     def place(self, theta: Floats, shift: Ints) -> None:
         """Put the chain at θ (batch, coef) with these shifts."""
@@ -76,12 +81,17 @@ class Sampler:
 
     def advance(self, most: int) -> Block:
         """A Gibbs sweep, and the draws that follow it: at least one and at most `most`."""
-        omega = draw_polya_gamma(path_logits(self.rows, self.offsets, self.path)[0], self.rng)
-        block = self._sweep(self._terms(omega, self.rows.sign / 2), self.gibbs_plan, 1, 1)
+        block = self.gibbs_sweep()
         if self.gibbs_only:
             return block
         affordable = math.ceil(_WORK_PER_CALL / (self.sweeps * self.rows.columns.size))
-        draws = min(most, self.draws_per_gibbs, affordable)
+        return self.fitted_sweeps(min(most, self.draws_per_gibbs, affordable))
+
+    def gibbs_sweep(self) -> Block:
+        omega = draw_polya_gamma(path_logits(self.rows, self.offsets, self.path)[0], self.rng)
+        return self._sweep(self._terms(omega, self.rows.sign / 2), self.gibbs_plan, 1, 1)
+
+    def fitted_sweeps(self, draws: int) -> Block:
         return self._sweep(self.terms, self.plan, draws, self.sweeps)
 
     def _sweep(self, terms: Floats, plan: Plan, draws: int, sweeps: int) -> Block:

@@ -14,15 +14,15 @@ import numpy as np
 from marblr.inference.logistic.chainmodel import Chain, draw_levels, draw_shifts, new_chain
 from marblr.inference.logistic.paths import Paths
 from marblr.inference.logistic.target import (
-    Target,
     Path,
-    present_excess,
+    Target,
     batches_fit,
-    segment_fit,
-    term_value,
-    segment_of,
+    present_excess,
     segment_end,
+    segment_fit,
+    segment_of,
     set_segment,
+    term_value,
 )
 from marblr.inference.logistic.terms import add_terms, term_parts
 from marblr.inference.logistic.whitened import CHUNK

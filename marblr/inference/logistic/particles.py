@@ -23,7 +23,7 @@ from marblr.inference.logistic.paths import (
 from marblr.inference.logistic.target import Target
 from marblr.inference.logistic.terms import cumulative_terms, fit_sites, sites_at_mode
 from marblr.inference.logistic.whitened import Rows, score_rows
-from marblr.support.arrays import Floats, Ints
+from marblr.support.arrays import Floats, Ints, choose_rows
 from marblr.support.threads import Tick
 
 # Effective shares of the particles: rejuvenate below the first, temper a batch that would cost
@@ -71,7 +71,7 @@ class ParticleFilter:
 
         if _share_kept(self.log_weight, gain) >= _TEMPER_BELOW:
             chances = np.exp(log_joint - gain)
-            way = (self.rng.random(self.n) > np.cumsum(chances, axis=0)[:-1]).sum(axis=0)
+            way = choose_rows(chances, self.rng)
             shifted = np.flatnonzero(way)
             append_segments(self.paths, shifted, t, points[way[shifted], shifted])
             log_weight, shift_chance = self.log_weight + gain, chances[1:].sum(axis=0)

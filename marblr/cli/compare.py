@@ -1,0 +1,106 @@
+"""`marblr compare`: a stream goes in, and a report on the fast filters comes out."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from marblr.cli.options import add_stream_arguments, stream_from
+
+if TYPE_CHECKING:
+    from marblr.models.logistic import MarBLR
+    from marblr.models.stream import Stream
+
+_PRIOR_FLAGS = ("theta_init", "prior_sd", "alpha", "delta2")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "file",
+        nargs="?",
+        type=Path,
+        metavar="FILE",
+        help="CSV, TSV, Excel or Parquet; without one, a simulated example",
+    )
+    parser.add_argument(
+        "--out",
+        type=Path,
+        default=Path("marblr-report"),
+        metavar="DIR",
+        help="where report.html, summary.json and results.nc go (default: %(default)s)",
+    )
+    parser.add_argument("--reference", choices=("auto", "grid", "smc", "mcmc"), default="auto")
+    parser.add_argument("--effort", type=float, help="scales a sampler's particles or draws")
+    parser.add_argument("--seed", type=int, default=0)
+    add_stream_arguments(parser)
+
+    prior = parser.add_argument_group(
+        "the prior", "What is not given is taken from the prior that the data favour."
+    )
+    prior.add_argument("--theta-init", type=float, nargs="+", metavar="X", help="its mean")
+    width = prior.add_mutually_exclusive_group()
+    width.add_argument(
+        "--prior-sd", type=float, nargs="+", metavar="SD", help="one, or one for each coefficient"
+    )
+    width.add_argument(
+        "--regret-budget",
+        type=float,
+        metavar="FRACTION",
+        help="the widest prior that is bound to lose at most this fraction of the locked loss",
+    )
+    prior.add_argument("--alpha", type=float, help="the chance of a shift in a batch; 0 gives BLR")
+    prior.add_argument("--delta2", type=float, help="a shift's variance, relative to the prior's")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from marblr.comparing import compare
+    from marblr.models.examples import example
+
+    if arguments.out.exists() and not arguments.out.is_dir():
+        raise ValueError(f"--out must be a folder, but {arguments.out} is a file")
+    base, stream = (None, stream_from(arguments)) if arguments.file else example(arguments.seed)
+    model, origin = _choose_prior(arguments, stream, base)
+    print(f"{stream.source}: {stream}")
+    print(f"Prior ({origin}): {model}", flush=True)
+
+    print("Running the filters and the exact reference...", file=sys.stderr)
+    comparison = compare(
+        model, stream, arguments.seed, reference=arguments.reference, effort=arguments.effort
+    )
+    print(comparison, flush=True)
+    print(f"\nReport: {comparison.save(arguments.out)}")
+    return 0
+
+
+def _choose_prior(
+    arguments: argparse.Namespace, stream: "Stream", base: "MarBLR | None"
+) -> tuple["MarBLR", str]:
+    import numpy as np
+
+    from marblr.models.logistic import BLR, MarBLR
+    from marblr.revision.bank import favoured_prior
+    from marblr.validation.budget import prior_from_budget
+
+    theta, sd, alpha, delta2 = given = [getattr(arguments, flag) for flag in _PRIOR_FLAGS]
+    for flag, values, lengths in (("--theta-init", theta, ()), ("--prior-sd", sd, (1,))):
+        if values and len(values) not in (stream.d, *lengths):
+            raise ValueError(f"{flag} needs a value for each of {', '.join(stream.coef_names)}")
+    if sd and min(sd) <= 0:
+        raise ValueError("--prior-sd must be above 0")
+
+    origin = "the example's" if base else "chosen as the one that the data favour"
+    base = base or favoured_prior(stream)
+    if all(value is None for value in given) and arguments.regret_budget is None:
+        return base, origin
+    # A shift's size makes no sense without its chance, nor the reverse.
+    if alpha is None:
+        alpha = base.alpha or (0.03 if delta2 else 0.0)
+    if delta2 is None:
+        delta2 = (base.delta2 or 1.0) if alpha else 0.0
+    theta = theta or base.theta_init
+    if arguments.regret_budget is not None:
+        options = {"theta_init": theta, "alpha": alpha, "delta2": delta2}
+        return prior_from_budget(stream, arguments.regret_budget, **options), "from the budget"
+    sigma = np.eye(stream.d) * np.square(sd) if sd else base.sigma_init
+    model = BLR(theta, sigma) if alpha == 0 else MarBLR(theta, sigma, alpha, delta2)
+    return model, "as given" if None not in given else f"as given, and otherwise {origin}"

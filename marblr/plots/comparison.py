@@ -1,0 +1,162 @@
+"""Fast filters drawn over the exact posterior."""
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+
+from marblr.inference.logistic.results import LEVELS, NORMAL_SCORES
+from marblr.plots.style import GREY, PALETTE, axes_or_new, finish, plain, time_axis
+from marblr.support.arrays import Floats
+from marblr.validation.comparison.compare import MEASURES, FilterComparison
+from marblr.validation.comparison.verdicts import label_text
+
+_BAND = "#E6E6E6"
+
+
+def filter_colours(comparison: FilterComparison) -> dict[str, str]:
+    return {name: PALETTE[k % len(PALETTE)] for k, name in enumerate(comparison.runs)}
+
+
+def plot_paths(comparison: FilterComparison, coef: int | str = 0, ax: Axes | None = None) -> Axes:
+    """Each filter's mean of one coefficient, over the exact mean and 95% band."""
+    ax, name = axes_or_new(ax), _coef_name(comparison, coef)
+    time, at = _times(comparison, ax)
+    exact = comparison.reference.result.sel(coef=name)
+    low, high = exact["theta_quantile"].interp(level=[0.025, 0.975]).values.T
+    if _is_continuous(comparison):
+        ax.fill_between(at, low, high, color=_BAND, linewidth=0, label="exact 95% interval")
+    else:
+        ax.vlines(at, low, high, color=_BAND, linewidth=8, label="exact 95% interval")
+    _draw_answers(comparison, ax, exact["theta_mean"], "theta_mean", time, at, coef=name)
+    return finish(ax, "batch", name)
+
+
+def plot_shift_probabilities(comparison: FilterComparison, ax: Axes | None = None) -> Axes:
+    """The probability of a shift just before each batch, given the batches up to it."""
+    ax = axes_or_new(ax)
+    exact = comparison.reference.result["shift_prob"]
+    _draw_answers(comparison, ax, exact, "shift_prob", *_times(comparison, ax))
+    ax.set_ylim(-0.02, 1.02)
+    return finish(ax, "batch", "probability of a shift")
+
+
+def plot_errors(
+    comparison: FilterComparison, measure: str = "mean_error", ax: Axes | None = None
+) -> Axes:
+    """One measure over time, for the coefficient where it is worst, ± 2 Monte Carlo errors."""
+    if measure not in MEASURES:
+        raise ValueError(f"measure must be one of {', '.join(MEASURES)}, but is {measure!r}")
+    ax, colours = axes_or_new(ax), filter_colours(comparison)
+    _, at = _times(comparison, ax)
+    ideal = {"sd_ratio": 1.0, "coverage": 0.95}.get(measure, 0.0)
+    marker = "" if _is_continuous(comparison) else "o"
+    for name, errors in comparison.errors.items():
+        if measure in errors:
+            pair = errors[[measure, f"{measure}_se"]]
+            if "coef" in pair.dims:
+                pair = pair.isel(abs(pair[measure] - ideal).argmax(["coef"]))  # type: ignore[arg-type]
+            value, se = pair[measure].values, pair[f"{measure}_se"].values
+            value = value if ideal else abs(value)
+            ax.plot(at, value, color=colours[name], marker=marker, linewidth=1.2, label=plain(name))
+            ax.fill_between(
+                at, value - 2 * se, value + 2 * se, color=colours[name], alpha=0.2, lw=0
+            )
+    tolerance = comparison.tolerance
+    limits = {
+        "mean_error": [tolerance.mean],
+        "sd_ratio": [tolerance.sd_ratio, 1 / tolerance.sd_ratio],
+        "risk_error": [tolerance.risk],
+        "shift_prob_error": [tolerance.shift_prob],
+    }
+    for k, limit in enumerate(limits.get(measure, [])):
+        ax.axhline(limit, color=GREY, linestyle="--", linewidth=1, label=None if k else "tolerance")
+    if not ideal:
+        ax.set_ylim(bottom=0)
+    return finish(ax, "batch", MEASURES[measure][0].removesuffix(" (total)"))
+
+
+def plot_posterior(
+    comparison: FilterComparison,
+    coef: int | str = 0,
+    batch: object = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """One coefficient's exact and filtered densities at a batch, by default the worst."""
+    ax, name, colours = axes_or_new(ax), _coef_name(comparison, coef), filter_colours(comparison)
+    place = {"coef": name, "batch": worst_batch(comparison) if batch is None else batch}
+    exact = comparison.reference.result["theta_quantile"].sel(place).values
+    ax.fill_between(*_density(exact), color=_BAND, linewidth=0, label="exact")
+    for label, result in comparison.results.items():
+        density = _density(result["theta_quantile"].sel(place).values)
+        ax.plot(*density, color=colours[label], label=plain(label))
+    ax.set_ylim(bottom=0)
+    return finish(ax, f"{name} at batch {label_text(place['batch'])}", "density")
+
+
+def plot_attribution(comparison: FilterComparison, ax: Axes | None = None) -> Axes:
+    """The printed filter's mean error, as each departure is removed in turn."""
+    table = comparison.attribution
+    if table.empty:
+        raise ValueError("the error is attributed only when 'paper' is among the filters")
+    ax = axes_or_new(ax)
+    left, steps = table["error_left"].to_numpy(), table.iloc[1:]
+    ax.barh(0, left[0], color=GREY)
+    for kind, colour in zip(steps["kind"].unique(), (PALETTE[3], PALETTE[2]), strict=True):
+        part = steps[steps["kind"] == kind]
+        ax.barh(part.index, part["share"], left=part["error_left"], color=colour, label=kind)
+    ax.barh(len(table), left[-1], color=GREY)
+    shares = [f"{left[0]:.3f}", *(f"{-share:+.3f}" for share in steps["share"]), f"{left[-1]:.3f}"]
+    ends = np.maximum([0, *left], [*left, 0])
+    for row, (end, text) in enumerate(zip(ends, shares, strict=True)):
+        ax.annotate(text, (end, row), (4, 0), textcoords="offset points", va="center")
+    names = ["as printed", *(f"{k}. {name}" for k, name in enumerate(steps["removed"], 1))]
+    ax.set_yticks(range(len(table) + 1), [*names, "what remains"])
+    ax.set_xlim(0, 1.12 * ends.max())
+    ax.invert_yaxis()
+    return finish(ax, "mean error (exact posterior SDs)", "departure removed")
+
+
+def worst_batch(comparison: FilterComparison) -> object:
+    """The label of the batch where some filter is furthest from the exact posterior."""
+    distances = [errors["wasserstein"].values for errors in comparison.errors.values()]
+    position = np.max(distances, axis=(0, 2)).argmax() if distances else -1
+    return comparison.reference.result["batch"].values[position]
+
+
+def _draw_answers(
+    comparison: FilterComparison,
+    ax: Axes,
+    exact: xr.DataArray,
+    variable: str,
+    time: np.ndarray,
+    at: np.ndarray,
+    **place: str,
+) -> None:
+    style = "-" if _is_continuous(comparison) else "o"
+    ax.plot(at, exact, style, color=GREY, linewidth=4, label="exact")
+    colours, marker = filter_colours(comparison), "." if len(time) == 1 else ""
+    for name, result in comparison.results.items():
+        if variable in result:
+            values = result[variable].sel(place)
+            ax.plot(time, values, color=colours[name], lw=1.2, marker=marker, label=plain(name))
+
+
+def _times(comparison: FilterComparison, ax: Axes) -> tuple[np.ndarray, np.ndarray]:
+    """Where all batches lie on the axis, and where the reference's do."""
+    labels = comparison.stream.labels
+    time = time_axis(ax, labels)
+    return time, time[np.searchsorted(labels, comparison.reference.result["batch"].values)]
+
+
+def _is_continuous(comparison: FilterComparison) -> bool:
+    return comparison.reference.result.sizes["batch"] == comparison.stream.n_batches > 1
+
+
+def _coef_name(comparison: FilterComparison, coef: int | str) -> str:
+    return coef if isinstance(coef, str) else comparison.stream.coef_names[coef]
+
+
+def _density(quantiles: Floats) -> tuple[Floats, Floats]:
+    """A density from quantiles, with differences wide enough to calm a sampler's noise."""
+    slope = (quantiles[4:] - quantiles[:-4]) / (NORMAL_SCORES[4:] - NORMAL_SCORES[:-4])
+    return quantiles[2:-2], np.gradient(LEVELS, NORMAL_SCORES)[2:-2] / slope

@@ -1,0 +1,1 @@
+"""Fast filters for BLR and MarBLR, measured against an exact reference."""

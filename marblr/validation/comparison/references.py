@@ -1,0 +1,134 @@
+"""Chooses and runs the exact reference. Each conditions on batches 1 to t, as a filter does."""
+
+import time
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from marblr.inference.logistic.filtering import run_filter
+from marblr.inference.logistic.grid import GridRefusal
+from marblr.inference.logistic.results import pool_runs, stack_records, summarise_points
+from marblr.inference.logistic.sampling import sample
+from marblr.models.logistic import MarBLR
+from marblr.models.stream import Stream
+from marblr.support.progress import progress_bar
+from marblr.validation.diagnostics import MAX_RHAT, diagnose
+
+METHODS = ("auto", "grid", "smc", "mcmc")
+# In likelihood terms of about a nanosecond: past these, the next reference is the quicker.
+_GRID_WORK, _SMC_WORK = 2e10, 3e11
+_RUNS, _CHECKPOINTS = 8, 6
+
+
+class Reference(NamedTuple):
+    """An exact answer. From a sampler, `result` also holds each independent run."""
+
+    method: str
+    result: xr.Dataset
+    converged: bool
+    description: str
+    seconds: float = np.nan
+
+
+def run_reference(
+    model: MarBLR,
+    stream: Stream,
+    method: str,
+    rng: np.random.Generator,
+    *,
+    effort: float = 1.0,
+    progress: bool = True,
+) -> Reference:
+    """`effort` scales the number of particles or draws."""
+    if method not in METHODS:
+        raise ValueError(f"reference must be 'auto', 'grid', 'smc' or 'mcmc', but is {method!r}")
+    start = time.perf_counter()
+    reference = _run(model, stream, method, rng, effort, progress)
+    return reference._replace(seconds=time.perf_counter() - start)
+
+
+def _run(
+    model: MarBLR,
+    stream: Stream,
+    method: str,
+    rng: np.random.Generator,
+    effort: float,
+    progress: bool,
+) -> Reference:
+    if method == "grid":
+        return _from_grid(run_filter(model, stream, "grid", progress=progress))
+    if method == "auto":
+        try:
+            grid = run_filter(model, stream, "grid", max_work=_GRID_WORK, progress=progress)
+            return _from_grid(grid)
+        except GridRefusal:
+            method = "smc" if _smc_work(model, stream) < _SMC_WORK else "mcmc"
+    if method == "mcmc":
+        return _mcmc_on_prefixes(model, stream, max(round(750 * effort), 4), rng, progress)
+    particles = max(round(2048 * effort), 8 * model.d)
+    options = {"particles": particles, "runs": _RUNS}
+    return _from_smc(run_filter(model, stream, "smc", seed=rng, progress=progress, **options))
+
+
+def _smc_work(model: MarBLR, stream: Stream) -> float:
+    """A rough count, for each particle: rows are reread as d grows, and shifts cost d³."""
+    rows = stream.n_rows * (3 + model.d) * np.sqrt(model.d)
+    rejuvenations = 5 * model.d + 3 * model.alpha * stream.n_batches
+    shifts = 0 if model.is_static else rejuvenations * 200 * (model.d + 4) ** 2
+    return float(2048 * _RUNS * (rows + 200 * stream.n_batches + shifts))
+
+
+def _from_grid(result: xr.Dataset) -> Reference:
+    points = " × ".join(map(str, result.attrs["points"]))
+    proof = f"a coarser grid agrees to {result.attrs['error']:.0e}"
+    return Reference("grid", result, True, f"a grid of {points} points; {proof}")
+
+
+def _from_smc(result: xr.Dataset) -> Reference:
+    # R-hat's comparison of the variance between runs with that within them.
+    within = np.einsum("tiir->ti", result["theta_cov_runs"].values) / _RUNS
+    rhat = float(np.sqrt(1 + result["theta_mean_runs"].values.var(axis=-1, ddof=1) / within).max())
+    size = f"{_RUNS} runs of {result.attrs['particles']:,} particles"
+    description = f"sequential Monte Carlo, {size}; largest R-hat between runs {rhat:.3f}"
+    return Reference("smc", result, rhat <= MAX_RHAT, description)
+
+
+def _mcmc_on_prefixes(
+    model: MarBLR, stream: Stream, draws: int, rng: np.random.Generator, progress: bool
+) -> Reference:
+    # Errors are often largest early on, so the checkpoints crowd there.
+    spacing = np.linspace(0, 1, _CHECKPOINTS) ** 2
+    checkpoints = np.unique(np.round(spacing * (stream.n_batches - 1)).astype(int))
+    records, diagnoses = [], []
+    with progress_bar(len(checkpoints), "checkpoints", show=progress) as bar:
+        for t in checkpoints:
+            tree = sample(model, stream.prefix(t + 1), draws, _RUNS, rng, progress=progress)
+            last = tree["posterior"].to_dataset().isel(batch=-1, missing_dims="ignore").copy()
+            diagnoses.append(diagnose(last))
+            shift = last["shift"].values if "shift" in last else np.zeros((_RUNS, draws))
+            equal = np.full(draws, 1 / draws)
+            records.append(
+                [
+                    summarise_points(theta, equal) | {"shift_prob": fired.mean()}
+                    for theta, fired in zip(last["theta"].values, shift, strict=True)
+                ]
+            )
+            del tree
+            bar.update()
+    runs = [stack_records(chain) for chain in zip(*records, strict=True)]
+    labels = stream.labels[checkpoints]
+    at_checkpoints = Stream(
+        np.zeros((len(labels), model.d)),
+        np.zeros(len(labels)),
+        labels,
+        coef_names=stream.coef_names,
+    )
+    rhat, ess = np.max([d.rhat for d in diagnoses]), np.min([d.ess for d in diagnoses])
+    return Reference(
+        "mcmc",
+        pool_runs(at_checkpoints, runs, method="mcmc", draws=draws),
+        all(diagnosis.converged for diagnosis in diagnoses),
+        f"MCMC up to each of {len(labels)} checkpoints, {_RUNS} chains of {draws:,} draws; "
+        f"largest R-hat {rhat:.3f}, smallest ESS {ess:,.0f}",
+    )

@@ -89,8 +89,9 @@ class ChangepointModel:
             sd = np.sqrt(design.b0 / rng.gamma(design.a0))
             coefs = rng.normal(design.prior_mean, sd * np.sqrt(design.prior_variance))
             for t in range(start, stop):
-                matrix = design.matrix(values[t : t + lags][::-1], t - start)
-                values[lags + t] = rng.normal(matrix @ coefs, sd)
+                recent = values[t : t + lags][::-1]
+                mean = design.offset(recent) + design.matrix(recent, t - start) @ coefs
+                values[lags + t] = rng.normal(mean, sd)
         return SimulatedSeries(values[lags:], starts[1:], models)
 
     def __repr__(self) -> str:
@@ -110,27 +111,28 @@ def refuse_improper(beta_param: float, d: int) -> None:
 
 
 def deepest_lag(designs: Sequence[Design]) -> int:
-    return max(design.lagged.shape[2] for design in designs)
+    return int(max(design.lagged.shape[2] for design in designs))
 
 
 def as_series(series: ArrayLike) -> Floats:
     """`series` as (time, site) floats, with NaN for a missing value."""
     try:
-        if isinstance(series, pd.Series | pd.DataFrame):
-            series = series.to_numpy(na_value=np.nan) if series.isna().any(axis=None) else series
-        if (kind := np.asarray(series).dtype).kind in "cmM":
-            raise TypeError(f"it holds {kind}")
-        masked = np.ma.asarray(series, dtype=np.float64)
+        given = np.asanyarray(series)
+        if given.dtype.kind in "cmM":
+            raise TypeError(f"it holds {given.dtype}")
+        if given.dtype.kind == "O":
+            given = np.where(pd.isna(given), np.nan, given)
+        floats = np.ma.filled(given.astype(np.float64, order="C"), np.nan)
     except (TypeError, ValueError) as error:
         raise ValueError(f"the series must be an array of real numbers: {error}") from None
-    if masked.ndim not in (1, 2) or masked.size == 0:
+    if floats.ndim not in (1, 2) or floats.size == 0:
         raise ValueError(
             f"the series must have shape (time,) or (time, site) and hold a value, "
-            f"but has shape {masked.shape}"
+            f"but has shape {floats.shape}"
         )
-    values = np.array(masked.filled(np.nan).reshape(len(masked), -1), order="C")
-    if len(infinite := np.argwhere(np.isinf(values))):
-        row, column = infinite[0]
+    values: Floats = np.asarray(floats).reshape(len(floats), -1)
+    if np.isinf(values).any():
+        row, column = np.argwhere(np.isinf(values))[0]
         raise ValueError(
             f"the series has {values[row, column]} at row {row}, column {column}; "
             "a missing value is NaN"

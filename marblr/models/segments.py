@@ -1,9 +1,10 @@
 """What a series of d sites does between two changepoints: a normal-inverse-gamma regression.
 
-    y_t | w, s ~ N(X_t w, s I),    w | s ~ N(m₀, s V₀),    s ~ InvGamma(a₀, b₀)
+    y_t | w, s ~ N(ρ y_{t−1} + X_t w, s I),    w | s ~ N(m₀, s V₀),    s ~ InvGamma(a₀, b₀)
 
-All sites share the variance s, and V₀ is diagonal. The models differ in X_t, which is affine in
-the segment's age and in the last few values. Those values reach back across changepoints.
+All sites share the variance s, V₀ is diagonal, and ρ is known and usually 0. The models differ in
+X_t, which is affine in the segment's age and in the last few values. Those values reach back
+across changepoints.
 """
 
 from dataclasses import KW_ONLY, dataclass, field
@@ -39,9 +40,15 @@ class Design(NamedTuple):
     prior_variance: Floats  # (blocks × q,), the diagonal of V₀
     a0: float
     b0: float
+    persistence: float
+
+    def offset(self, recent: Floats) -> Floats:
+        """ρ y_{t−1} as (..., site), from `recent` (..., lag, site) with the latest lag first."""
+        latest: Floats = np.nansum(recent[..., :1, :], axis=-2)
+        return self.persistence * latest
 
     def rows(self, recent: Floats, age: ArrayLike) -> Floats:
-        """Regressors (..., site, q), from `recent` (..., lag, site) with the latest lag first."""
+        """The regressors, as (..., site, q)."""
         lags = np.nan_to_num(recent[..., : self.lagged.shape[2], :])
         past: Floats = np.einsum("jils,...ls->...ji", self.lagged, lags)
         return self.fixed + np.multiply.outer(age, self.ageing) + past
@@ -62,6 +69,7 @@ class SegmentModel:
         a0, b0: the shape and scale of the noise variance's prior, in the series' squared units.
         mean: m₀, one number or one for each regressor, the intercept first.
         variance: the diagonal of V₀, given likewise. It is a multiple of the noise variance.
+        persistence: ρ, the share of each site's last value that is known to carry over.
         coupling: "weak" gives each site its own coefficients, and "strong" shares them.
         intercept: "own" or "shared", if the intercept is not to follow `coupling`.
         name: a label for results and plots.
@@ -72,6 +80,7 @@ class SegmentModel:
     b0: float = 1.0
     mean: ArrayLike = 0.0
     variance: ArrayLike = 1.0
+    persistence: float = 0.0
     coupling: Literal["weak", "strong"] = "weak"
     intercept: Literal["own", "shared"] | None = None
     name: str = ""
@@ -79,6 +88,7 @@ class SegmentModel:
     def __post_init__(self) -> None:
         number_within("a0", self.a0, 1e-6)
         number_within("b0", self.b0, 1e-100)
+        number_within("persistence", self.persistence, -1, 1)
         finite_array("mean", np.atleast_1d(self.mean), ndim=1)
         if (finite_array("variance", np.atleast_1d(self.variance), ndim=1) <= 0).any():
             raise ValueError(f"variance must be positive, but is {self.variance!r}")
@@ -97,10 +107,11 @@ class SegmentModel:
 
     def design(self, d: int) -> Design:
         terms = self.regressors(d)
-        q, lags = len(terms), max(term.lag for term in terms)
+        q, lags = len(terms), max(self.persistence != 0, *(term.lag for term in terms))
+        scalars = self.a0, self.b0, self.persistence
         fixed = np.tile([float(term.fixed) for term in terms], (d, 1))
         ageing = np.tile([float(term.ageing) for term in terms], (d, 1))
-        lagged = np.zeros((d, q, lags, d))
+        lagged = np.zeros((d, q, int(lags), d))
         for i, term in enumerate(terms):
             if term.lag:
                 lagged[:, i, term.lag - 1] = term.neighbours
@@ -111,13 +122,13 @@ class SegmentModel:
             shared[0] = self.intercept == "shared"
         if not shared.any():
             prior = np.tile(mean, d), np.tile(variance, d)
-            return Design(d, fixed, ageing, lagged, *prior, self.a0, self.b0)
+            return Design(d, fixed, ageing, lagged, *prior, *scalars)
         # One block, in which a regressor that is not shared takes a column for each site.
         source = np.repeat(np.arange(q), np.where(shared, 1, d))
         uses = np.hstack([np.ones((d, 1)) if one else np.eye(d) for one in shared])
         columns = fixed[:, source] * uses, ageing[:, source] * uses
         lagged = lagged[:, source] * uses[:, :, None, None]
-        return Design(1, *columns, lagged, mean[source], variance[source], self.a0, self.b0)
+        return Design(1, *columns, lagged, mean[source], variance[source], *scalars)
 
     def _per_regressor(self, name: str, q: int) -> Floats:
         values = np.atleast_1d(np.asarray(getattr(self, name), dtype=np.float64))
@@ -147,9 +158,10 @@ class Trend(SegmentModel):
 
 @dataclass(frozen=True)
 class Autoregressive(SegmentModel):
-    """An intercept, and each site's own last `lags` values."""
+    """An intercept, and each site's own last `lags` values. With `trend`, last of all a slope."""
 
     lags: int = 1
+    trend: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -159,11 +171,12 @@ class Autoregressive(SegmentModel):
         return [np.eye(d)]
 
     def regressors(self, d: int) -> list[Regressor]:
-        return [Regressor(fixed=1)] + [
+        past = [
             Regressor(lag=lag, neighbours=neighbours)
             for lag in range(1, self.lags + 1)
             for neighbours in self.neighbourhoods(d)
         ]
+        return [Regressor(fixed=1), *past, *[Regressor(ageing=1)] * self.trend]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -137,7 +137,7 @@ def tune_betas(
         for first in range(0, len(values), block):
             part = values[first : first + block]
             betas[first : first + block] = tuner.betas
-            tuner.online.advance(part, record.rows(first, first + block))
+            tuner.online.extend(part, record.rows(first, first + block))
             tuner._follow(part)
             bar.update(len(part))
     return Tuned(FilteredSeries.of(tuner.online.model, record), betas)

@@ -1,6 +1,7 @@
 """The exact β-posterior of one segment, held as weighted parameter values.
 
-    π(w, s) ∝ prior(w, s) × exp Σ_i [(N(y_i | X_i w, sI)^β − 1)/β − (2πs)^(−dβ/2) (1 + β)^(−d/2−1) + 1]
+    π(w, s) ∝ prior(w, s) × exp Σ_i [(f_i^β − 1)/β − (2πs)^(−dβ/2) (1 + β)^(−d/2−1) + 1]
+    f_i = N(y_i | X_i w, sI)
 
 Nothing here assumes that it is normal-inverse-gamma, or that it has one mode.
 """

@@ -49,10 +49,10 @@ def advance(
         log_survival = -math.inf
         if clock[SCORED] > 0:
             log_survival = (clock[NOW] - clock[LAST_SCORED]) * math.log1p(-settings.hazard)
-        observed = _take_in(bank, state, series[t], at)
+        _lay_out_regressors(bank, state, at)
         _forecast(bank, state, at, math.exp(log_survival), record.forecast[t])
         record.discarded[t] = record.log_score[t] = 0.0
-        if observed:
+        if _take_in(state, series[t], at):
             clock[SCORED] += 1
             clock[LAST_SCORED] = clock[NOW]
             for m in range(len(bank.q)):
@@ -70,23 +70,36 @@ def _live(state: State) -> int:
 
 
 @subroutine
-def _take_in(bank: Bank, state: State, y: Floats, at: int) -> int:
-    """Put a point and its regressors in the window's free place, and count the sites to score."""
-    recent, lags, observed = state.recent, len(state.recent), 0
+def _lay_out_regressors(bank: Bank, state: State, at: int) -> None:
+    """Put the next point's regressors in the window's free place, and its offset in its value's."""
+    lags, d = state.recent.shape
+    state.window_time[at] = state.clock[NOW]
     for m in range(len(bank.q)):
-        for j in range(len(y)):
+        for j in range(d):
+            state.window_y[m, at, j] = bank.persistence[m] * _past(state, 0, j) if lags else 0.0
             for i in range(bank.q[m]):
                 value = bank.fixed[m, j, i]
                 for lag in range(lags):
-                    for site in range(len(y)):
-                        past = recent[lag, site]
-                        value += bank.lagged[m, j, i, lag, site] * (past if past == past else 0.0)
+                    for site in range(d):
+                        value += bank.lagged[m, j, i, lag, site] * _past(state, lag, site)
                 state.window_x[m, at, j, i] = value
-    state.window_time[at] = state.clock[NOW]
+
+
+@inner_kernel
+def _past(state: State, lag: int, site: int) -> float:
+    value: float = state.recent[lag, site]
+    return 0.0 if math.isnan(value) else value
+
+
+@subroutine
+def _take_in(state: State, y: Floats, at: int) -> int:
+    """Put a point in the window and among the lags, and count the sites that can be scored."""
+    recent, lags, observed = state.recent, len(state.recent), 0
     for j in range(len(y)):
-        has_lags = lags == 0 or not math.isnan(recent[lags - 1, j])
-        state.window_y[at, j] = y[j] if has_lags else math.nan
-        observed += has_lags and not math.isnan(y[j])
+        value = y[j] if lags == 0 or not math.isnan(recent[lags - 1, j]) else math.nan
+        observed += not math.isnan(value)
+        for m in range(len(state.window_y)):
+            state.window_y[m, at, j] = value - state.window_y[m, at, j]
         for lag in range(lags - 1, 0, -1):
             recent[lag, j] = recent[lag - 1, j]
         if lags > 0 and not math.isnan(y[j]):
@@ -100,7 +113,10 @@ def _forecast(bank: Bank, state: State, at: int, survival: float, forecast: Floa
     for j in range(d):
         total = 0.0
         for m in range(models):
-            first = j // (d // bank.blocks[m]) * bank.q[m]
+            first, share = j // (d // bank.blocks[m]) * bank.q[m], 0.0
+            for r in range(_live(state)):
+                share += state.prob[m, r]
+            total += (survival * share + (1 - survival) / models) * state.window_y[m, at, j]
             for i in range(bank.q[m]):
                 at_birth, slope = state.window_x[m, at, j, i], bank.ageing[m, j, i]
                 mean, old = state.fit.mean[m, first + i], 0.0
@@ -149,7 +165,7 @@ def _update_runs(
     """Score the newest point under each run of model m, then learn from it."""
     fit = Nig(state.fit.mean[m], state.fit.cov[m], state.fit.a[m], state.fit.b[m])
     runs = Runs(_live(state), bank.blocks[m], bank.q[m], bank.ageing[m], state.start[m], fit)
-    x, y, now = state.window_x[m, at], state.window_y[at], state.window_time[at]
+    x, y, now = state.window_x[m, at], state.window_y[m, at], state.window_time[at]
     beta, score = settings.beta_param, work.spare[3]
 
     fill(work.weight, runs.live, 1.0)
@@ -165,7 +181,7 @@ def _update_runs(
     if beta > 0:
         old = state.settled
         settled = Factor(old.centre[m], old.pull[m], old.precision[m], old.a[m], old.b[m])
-        window = state.window_x[m], state.window_y, state.window_time
+        window = state.window_x[m], state.window_y[m], state.window_time
         for sweep in range(settings.sweeps):
             last = sweep == settings.sweeps - 1
             refit(runs, settled, window, state.clock[SCORED], beta, last, work)

@@ -79,7 +79,8 @@ class FilteredSeries:
 
     def __repr__(self) -> str:
         return (
-            f"FilteredSeries({len(self.log_score)} times, changepoints={self.changepoints.tolist()}, "
+            f"FilteredSeries({len(self.log_score)} times, "
+            f"changepoints={self.changepoints.tolist()}, "
             f"largest discarded mass={self.discarded.max():.2g})"
         )
 
@@ -122,7 +123,7 @@ def filter_changepoints(
     with progress_bar(length, "filtering", show=progress) as bar:
         for first in range(0, length, chunk):
             block = values[first : first + chunk]
-            online.advance(block, record.rows(first, first + chunk))
+            online.extend(block, record.rows(first, first + chunk))
             bar.update(len(block))
     if not np.isfinite(record.log_score).all():
         raise ValueError(
@@ -135,7 +136,7 @@ def filter_changepoints(
 def forecast_intervals(
     model: ChangepointModel, series: ArrayLike, level: float = 0.9, *, keep: int = KEEP
 ) -> Forecast:
-    """Each value's forecast from the earlier ones, as (time, site), with an equal-tailed interval."""
+    """Each value's forecast from earlier ones, as (time, site), with an equal-tailed interval."""
     values = as_series(series)
     online = ChangepointFilter(model, values.shape[1], keep=keep)
     forecasts = []

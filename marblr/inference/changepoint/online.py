@@ -1,5 +1,7 @@
 """The changepoint filter, one point or one block of points at a time."""
 
+from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +20,7 @@ from marblr.inference.changepoint.state import (
     new_state,
 )
 from marblr.models.changepoint import LARGEST_VALUE, ChangepointModel, as_series
+from marblr.models.segments import Constant
 from marblr.support.arrays import Floats, Ints, count_at_least
 
 KEEP, WINDOW = 64, 32
@@ -69,16 +72,17 @@ class ChangepointFilter:
         self._state, self._scratch = new_state(
             self._designs, self.keep, count_at_least("window", window, 1)
         )
-        self._latest = self.new_record(1, history=False)
+        self._settings = Settings(model.hazard, model.beta_run, model.beta_param, self.sweeps)
+        self._point, self._latest = np.zeros((1, sites)), self.new_record(1, history=False)
 
     def update(self, y: ArrayLike) -> Step:
         """Take one time's values, NaN where missing. A refused point leaves the filter alone."""
-        try:
-            point = np.array(y, dtype=np.float64).reshape(1, self.sites)
-        except (TypeError, ValueError):
-            raise ValueError(f"a point must be {self.sites} number(s), but is {y!r}") from None
-        record = self._latest
-        self.advance(point, record)
+        point, record = self._point, self._latest
+        if isinstance(y, float) and self.sites == 1 and abs(y) <= LARGEST_VALUE:
+            point[0, 0] = y
+        else:
+            point[:] = self._checked(as_series(np.atleast_1d(y)).reshape(1, -1))
+        _engine()(self._settings, self._bank, self._state, self._scratch, point, record)
         return Step(
             record.log_score.item(),
             record.change_prob.item(),
@@ -86,27 +90,27 @@ class ChangepointFilter:
             record.map_start.item(),
         )
 
-    def extend(self, series: ArrayLike) -> Record:
-        """Take several times at once, and return what was found at each."""
-        values = as_series(series)
-        record = self.new_record(len(values), history=False)
-        self.advance(values, record)
+    def extend(self, series: ArrayLike, into: Record | None = None) -> Record:
+        """Take several times at once, and return what was found at each.
+
+        `into` is for a caller that gathers blocks in consecutive rows of one `new_record`.
+        """
+        values = self._checked(as_series(series))
+        record = into or self.new_record(len(values), history=False)
+        if record.forecast.shape != values.shape:
+            raise ValueError(f"the record has {len(record.forecast)} rows, not {len(values)}")
+        advance(self._settings, self._bank, self._state, self._scratch, values, record)
         return record
 
     def new_record(self, length: int, *, history: bool) -> Record:
         return new_record(length, len(self._designs), self.sites, self.keep, history=history)
 
-    def advance(self, values: Floats, record: Record) -> None:
-        """Run the engine over (time, site) floats, writing into a record of the same length."""
+    def _checked(self, values: Floats) -> Floats:
         if values.shape[1] != self.sites:
             raise ValueError(f"the filter has {self.sites} site(s), but got {values.shape[1]}")
-        if np.count_nonzero(np.abs(values) > LARGEST_VALUE):
-            raise ValueError(
-                f"values must be below {LARGEST_VALUE:g} in size; missing ones are NaN"
-            )
-        model = self.model
-        settings = Settings(model.hazard, model.beta_run, model.beta_param, self.sweeps)
-        advance(settings, self._bank, self._state, self._scratch, values, record)
+        if (np.abs(values) > LARGEST_VALUE).any():
+            raise ValueError(f"values must be below {LARGEST_VALUE:g} in size")
+        return values
 
     def set_betas(self, beta_run: float, beta_param: float) -> None:
         """Use other values of β from the next point on."""
@@ -115,6 +119,7 @@ class ChangepointFilter:
         if (beta_param > 0) != (self.model.beta_param > 0):
             raise ValueError("beta_param cannot move to or from 0 in a running filter")
         self.model = model
+        self._settings = Settings(model.hazard, model.beta_run, model.beta_param, self.sweeps)
 
     @property
     def time(self) -> int:
@@ -165,6 +170,7 @@ class ChangepointFilter:
             rows = design.rows(state.recent, np.append(self.time - state.start[m, :live], 0))
             block = np.arange(self.sites) // (self.sites // design.blocks)
             location = np.einsum("rji,jir->jr", rows, mean.reshape(-1, q, live + 1)[block])
+            location += design.offset(state.recent)[:, None]
             spread = np.einsum(
                 "rji,jikr,rjk->jr", rows, cov.reshape(-1, q, q, live + 1)[block], rows
             )
@@ -176,3 +182,12 @@ class ChangepointFilter:
     @property
     def _live(self) -> int:
         return min(int(self._state.clock[SCORED]), self.keep)
+
+
+@cache
+def _engine() -> Callable[..., None]:
+    """The engine's machine code. Finding it by its arguments' types takes longer than a step."""
+    example = ChangepointFilter(ChangepointModel(Constant()))
+    example.extend([0.0])
+    compiled: Callable[..., None] = advance.compile(advance.signatures[0])  # type: ignore[attr-defined]
+    return compiled

@@ -25,7 +25,8 @@ class NormalInverseGamma(NamedTuple):
 class Segment(NamedTuple):
     """A segment's points: regressors (point, site, coefficient) and values (point, site).
 
-    Both are zero where `observed` is false, and each point has an observed site.
+    The values are less the known offset. Both are zero where `observed` is zero, and each point
+    has an observed site.
     """
 
     design: Design
@@ -39,7 +40,9 @@ class Segment(NamedTuple):
         observed = 1.0 - np.isnan(scored)
         x = design.matrix(recent, np.arange(len(scored))) * observed[:, :, None]
         used = observed.any(axis=1)
-        return cls(design, x[used], np.nan_to_num(scored[used]), observed[used])
+        return cls(
+            design, x[used], np.nan_to_num(scored - design.offset(recent))[used], observed[used]
+        )
 
     def points(self, first: int, stop: int) -> "Segment":
         return Segment(self.design, *(part[first:stop] for part in self[1:]))
@@ -59,7 +62,7 @@ class Segment(NamedTuple):
         mean = cov @ (prior_precision * design.prior_mean + x.T @ y)
         squares = np.sum((y - x @ mean) ** 2) + prior_precision @ (mean - design.prior_mean) ** 2
         a = design.a0 + float(weights @ self.sites) / 2
-        return NormalInverseGamma(mean, cov, a, design.b0 + squares / 2)
+        return NormalInverseGamma(mean, cov, a, design.b0 + float(squares) / 2)
 
 
 def elbo(fit: NormalInverseGamma, segment: Segment, beta: float) -> float:

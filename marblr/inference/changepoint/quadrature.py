@@ -36,13 +36,15 @@ def by_quadrature(segment: Segment, beta: float, nodes: int, along: Floats | Non
     highest = np.log(max(b / a, segment.conjugate(np.ones(len(segment.y))).b))
     highest += min(2 + 20 / design.a0, 60)
     centre = np.log(b / a)
-    log_s, log_cell = _axis(max(lowest - centre, -60), highest - centre, 1.5 / np.sqrt(a), nodes)
+    log_s, log_cell = stretched_axis(
+        max(lowest - centre, -60), highest - centre, 1.5 / np.sqrt(a), nodes
+    )
     log_s += centre
 
     inverse = np.linalg.inv(root)
     prior_sd = np.sqrt(inverse**2 @ design.prior_variance)
     reach = 8 * prior_sd + np.abs(inverse @ (design.prior_mean - mean)) / np.sqrt(b / a)
-    axes = [_axis(-far, far, 2.0, nodes) for far in reach]
+    axes = [stretched_axis(-far, far, 2.0, nodes) for far in reach]
     z = np.reshape(np.meshgrid(*(axis for axis, _ in axes), indexing="ij"), (p, -1))
     log_area = np.sum(np.meshgrid(*(cell for _, cell in axes), indexing="ij"), axis=0).ravel()
 
@@ -57,7 +59,7 @@ def by_quadrature(segment: Segment, beta: float, nodes: int, along: Floats | Non
     return Cloud.of(coefs, variance, log_prior + log_gain(segment, beta, coefs, variance))
 
 
-def _axis(low: float, high: float, scale: float, nodes: int) -> tuple[Floats, Floats]:
+def stretched_axis(low: float, high: float, scale: float, nodes: int) -> tuple[Floats, Floats]:
     """Nodes from `low` to `high` that are closest within `scale` of 0, and their log widths."""
     u, step = np.linspace(np.arcsinh(low / scale), np.arcsinh(high / scale), nodes, retstep=True)
     return scale * np.sinh(u), np.log(scale * np.cosh(u) * step)
@@ -68,7 +70,7 @@ def _main_mode(segment: Segment, beta: float) -> NormalInverseGamma:
     count = len(segment.y)
     distance = ((segment.y - np.median(segment.y, axis=0)) ** 2).sum(axis=1)
     fits = []
-    for weights in (np.ones(count), 1.0 * (distance <= np.median(distance))):
+    for weights in (np.ones(count), (distance <= np.median(distance)).astype(np.float64)):
         for _ in range(4):
             mean, _, a, b = fit = segment.conjugate(weights)
             weights = np.exp(

@@ -52,6 +52,7 @@ def by_smc(
                 draws,
                 chains=chains,
                 cores=1,
+                threshold=0.85,  # small steps of temperature keep the modes in proportion
                 random_seed=np.random.default_rng(seed),
                 progressbar=False,
                 compute_convergence_checks=False,

@@ -22,7 +22,7 @@ LARGEST_HISTORY = 2e9  # bytes
 
 
 class Nig(NamedTuple):
-    """A normal-inverse-gamma for each run. Of the block-diagonal `cov`, only the blocks are kept."""
+    """A normal-inverse-gamma for each run. `cov` holds just the diagonal blocks of V."""
 
     mean: Floats  # (coefficient, slot)
     cov: Floats  # (coefficient, q, slot)
@@ -52,6 +52,7 @@ class Bank(NamedTuple):
     prior_variance: Floats
     a0: Floats
     b0: Floats
+    persistence: Floats
 
 
 class State(NamedTuple):
@@ -66,8 +67,18 @@ class State(NamedTuple):
     fit: Nig
     settled: Factor  # the prior, times the points that have left the window
     window_x: Floats  # (model, point, site, q), a ring of the latest points' regressors at age 0
-    window_y: Floats  # (point, site)
+    window_y: Floats  # (model, point, site), their values less the known offset ρ y_{t−1}
     window_time: Floats  # (point,)
+
+
+class Terms(NamedTuple):
+    """Parts of one point's ELBO for each run, in the notation of `variational`."""
+
+    log_c: Floats
+    information: Floats  # ψ′(a) − 1/a
+    excess: Floats  # (ψ(a + k) − ψ(a)) / k − 1/a
+    power: Floats  # T
+    g: Floats
 
 
 class Scratch(NamedTuple):
@@ -81,7 +92,8 @@ class Scratch(NamedTuple):
     square: Floats  # (slot,), e′S⁻¹e
     weight: Floats  # (slot,)
     vector: Floats  # (q, slot)
-    spare: Floats  # (5, slot)
+    spare: Floats  # (4, slot), for a kernel's own use
+    terms: Terms
     target: Factor
     trial: Nig
     precision: Floats  # (coefficient, q, slot)
@@ -107,9 +119,11 @@ class Record(NamedTuple):
 def new_bank(designs: Sequence[Design]) -> Bank:
     def padded(name: str) -> Floats:
         arrays = [np.asarray(getattr(design, name), dtype=np.float64) for design in designs]
-        stack = np.zeros((len(arrays), *map(max, zip(*(a.shape for a in arrays), strict=True))))
+        shape = np.max([array.shape for array in arrays], axis=0).astype(int)
+        stack = np.zeros((len(arrays), *shape))
         for index, array in enumerate(arrays):
-            stack[index, *map(slice, array.shape)] = array
+            corner: tuple[int | slice, ...] = (index, *(slice(size) for size in array.shape))
+            stack[corner] = array
         return stack
 
     blocks = np.array([design.blocks for design in designs])
@@ -141,7 +155,7 @@ def new_state(designs: Sequence[Design], slots: int, window: int) -> tuple[State
         fit=nig(models),
         settled=factor(models),
         window_x=np.zeros((models, window, d, q)),
-        window_y=np.zeros((window, d)),
+        window_y=np.zeros((models, window, d)),
         window_time=np.zeros(window),
     )
     scratch = Scratch(
@@ -153,7 +167,8 @@ def new_state(designs: Sequence[Design], slots: int, window: int) -> tuple[State
         square=per_run(),
         weight=per_run(),
         vector=per_run(q),
-        spare=per_run(5),
+        spare=per_run(4),
+        terms=Terms(*per_run(5)),
         target=factor(),
         trial=nig(),
         precision=per_run(p, q),

@@ -55,24 +55,17 @@ def refit(
 ) -> None:
     """One step, after `seen` points. If `retire`, a full window's oldest point is settled."""
     x, y, time = window
-    n, a, b = runs.live, runs.fit.a, runs.fit.b
-    log_c, excess, inverse_trigamma = work.trial.a, work.trial.b, work.spare[4]
     _recentre(runs, settled, work)
     _copy(runs, settled, work.target)
-    fill(work.weight, n, beta)
-    for r in range(n):
-        inverse_trigamma[r] = 1 / digamma_excess(a[r], 0.0)
+    fill(work.weight, runs.live, beta)
     previous = 0
     for point in range(max(seen - len(time), 0), seen):
         at = point % len(time)
         observed = innovate(runs, x[at], y[at], time[at], work)
         if observed != previous:
-            previous, k = observed, observed * beta / 2
-            for r in range(n):
-                log_c[r] = log_gamma_ratio(a[r], k) - k * log(2 * math.pi * b[r])
-            for r in range(n):
-                excess[r] = digamma_excess(a[r], k) * inverse_trigamma[r]
-        _add_noise_parts(runs, time[at], observed, beta, log_c, excess, inverse_trigamma, work)
+            _prepare_gammas(runs, observed * beta / 2, work)
+            previous = observed
+        _add_noise_parts(runs, time[at], observed, beta, work)
         _add_coefficient_parts(runs, y[at], beta, work)
         if retire and point == seen - len(time):
             _copy(runs, work.target, settled)
@@ -80,45 +73,49 @@ def refit(
 
 
 @subroutine
-def _add_noise_parts(
-    runs: Runs,
-    time: float,
-    observed: int,
-    beta: float,
-    log_c: Floats,
-    excess: Floats,
-    inverse_trigamma: Floats,
-    work: Scratch,
-) -> None:
-    """Add a point's a and b to the target, and leave its T and g in spare rows 1 and 2."""
-    n, a, b, k = runs.live, runs.fit.a, runs.fit.b, observed * beta / 2
-    power, g, log_z = work.spare[1], work.spare[2], work.spare[3]
-    log_integral = log(beta) - (observed / 2 + 1) * log(1 + beta)
-    beta_gain = work.log_det
+def _prepare_gammas(runs: Runs, k: float, work: Scratch) -> None:
+    """What is the same for all points that have the same number of sites."""
+    a, b, terms = runs.fit.a, runs.fit.b, work.terms
+    for r in range(runs.live):
+        terms.log_c[r] = log_gamma_ratio(a[r], k) - k * log(2 * math.pi * b[r])
+    for r in range(runs.live):
+        terms.information[r] = digamma_excess(a[r], 0.0)
+    for r in range(runs.live):
+        terms.excess[r] = digamma_excess(a[r], k)
+
+
+@subroutine
+def _add_noise_parts(runs: Runs, time: float, observed: int, beta: float, work: Scratch) -> None:
+    """Add a point's a and b to the target, and work out its T and g."""
+    n, a, b, terms, half = runs.live, runs.fit.a, runs.fit.b, work.terms, observed / 2
+    log_z, k_gain, by_a, by_b = work.spare[0], work.spare[1], work.spare[2], work.spare[3]
+    k, log_integral = half * beta, log(beta) - (half + 1) * log(1 + beta)
     for r in range(n):
         log_z[r] = log(1 + beta * work.square[r] / (2 * b[r]))
     for r in range(n):
-        inside = 1.0 if runs.start[r] <= time else 0.0
-        power[r] = inside * exp(log_c[r] - work.log_det[r] / 2 - (a[r] + k) * log_z[r])
-        beta_gain[r] = power[r] - inside * exp(log_c[r] + log_integral)
+        in_run = 1.0 if runs.start[r] <= time else 0.0
+        terms.power[r] = in_run * exp(terms.log_c[r] - work.log_det[r] / 2 - (a[r] + k) * log_z[r])
+        k_gain[r] = half * (terms.power[r] - in_run * exp(terms.log_c[r] + log_integral))
     for r in range(n):
         inverse_bz = 1 / (b[r] + beta * work.square[r] / 2)
-        g[r] = (a[r] + k) * inverse_bz
+        terms.g[r] = (a[r] + k) * inverse_bz
         # v = 1 − 1/z. It is kept apart from β, so that nothing is divided by a tiny β.
         v_over_beta = work.square[r] / 2 * inverse_bz
         v = beta * v_over_beta
-        bend = power[r] * v_over_beta * (k / a[r] - v * log_tail(v, log_z[r]))
-        work.square[r] = observed / 2 * beta_gain[r] * excess[r] + bend * inverse_trigamma[r]
-        log_z[r] = power[r] * (a[r] + k) * v_over_beta - observed / 2 * beta_gain[r]
+        bend = terms.power[r] * v_over_beta * (k / a[r] - v * log_tail(v, log_z[r]))
+        by_a[r] = k_gain[r] * terms.excess[r] + bend  # ∂G/∂a + (b/a) ∂G/∂b
+        by_b[r] = terms.power[r] * (a[r] + k) * v_over_beta - k_gain[r]  # b ∂G/∂b
     for r in range(n):
-        work.target.a[r] += work.square[r]
-        work.target.b[r] += b[r] / a[r] * (work.square[r] + log_z[r])
+        alpha = by_a[r] / terms.information[r]
+        work.target.a[r] += alpha
+        work.target.b[r] += b[r] / a[r] * (alpha + by_b[r])
 
 
 @subroutine
 def _add_coefficient_parts(runs: Runs, y: Floats, beta: float, work: Scratch) -> None:
+    """Add a point's pull, and the lower triangle of its precision, to the target."""
     n, q, target, rows, h = runs.live, runs.q, work.target, work.rows, work.vector
-    scaled, power, g = work.spare[0], work.spare[1], work.spare[2]
+    scaled, power, g = work.spare[0], work.terms.power, work.terms.g
     block_size = len(y) // runs.blocks
     for block in range(runs.blocks):
         first = block * q

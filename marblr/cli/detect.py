@@ -1,0 +1,98 @@
+"""`marblr detect`: the changepoints of a series in a file."""
+
+import json
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from marblr.cli.options import add_table_arguments
+from marblr.support.atomic import atomic_path
+
+_OUTPUTS = ("segments.csv", "summary.json", "report.html")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", type=Path, metavar="FILE", help="a table with one row for each time")
+    add("--out", type=Path, metavar="DIR", help=f"write {', '.join(_OUTPUTS)} here")
+    add("--plot", type=Path, metavar="IMAGE", help="draw the result in a .png, .svg or .pdf file")
+    add("--json", action="store_true", help="print the summary as JSON, not as a table")
+    add("--compare", action="store_true", help="also measure the distance from exact inference")
+    add("--seed", type=int, default=0, help="for the sampling that --compare may need (default: 0)")
+
+    group = parser.add_argument_group("reading the file")
+    group.add_argument(
+        "--time", metavar="COLUMN", help="dates or numbers (default: found by itself)"
+    )
+    group.add_argument(
+        "--column",
+        action="append",
+        default=[],
+        metavar="COLUMN",
+        help="a series to search; may be repeated (default: every other column of numbers)",
+    )
+    add_table_arguments(group)
+
+    add = parser.add_argument_group("the model").add_argument
+    add("--standard", action="store_true", help="standard BOCPD, to which an outlier is a change")
+    add("--hazard", type=float, metavar="P", help="the prior chance of a change at each step")
+    add("--keep", type=int, metavar="N", help="run lengths kept for each model (default: 64)")
+
+
+def run(arguments: Namespace) -> int:
+    from marblr.changepoints import detect_changes
+    from marblr.inference.changepoint.online import KEEP
+
+    _check_targets(arguments)
+    found = detect_changes(
+        arguments.file,
+        robust=not arguments.standard,
+        hazard=arguments.hazard,
+        keep=KEEP if arguments.keep is None else arguments.keep,
+        time=arguments.time,
+        columns=arguments.column,
+        date_order=arguments.date_order,
+        sheet=arguments.sheet,
+    )
+    comparison = found.compare(seed=arguments.seed) if arguments.compare else None
+    summary = found.to_dict() | ({"comparison": comparison.to_dict()} if comparison else {})
+    if arguments.plot:
+        from marblr.plots.changepoints import detection_figure
+
+        with atomic_path(arguments.plot) as scratch:
+            detection_figure(found).savefig(scratch, dpi=150)
+    if arguments.out:
+        from marblr.reports.changepoints import detection_page
+
+        texts = (
+            found.segments.to_csv(index=False),
+            json.dumps(summary, indent=2) + "\n",
+            detection_page(found, arguments.file.name, comparison),
+        )
+        for name, text in zip(_OUTPUTS, texts, strict=True):
+            with atomic_path(arguments.out / name) as scratch:
+                scratch.write_text(text, "utf-8", newline="")
+
+    if arguments.json:
+        print(json.dumps(summary, indent=2))
+        return 0
+    print(found, *found.notes, sep="\n")
+    if comparison:
+        print(f"\n{comparison}")
+    if arguments.out:
+        print(f"Report: {arguments.out / 'report.html'}")
+    return 0
+
+
+def _check_targets(arguments: Namespace) -> None:
+    """Before any work is done."""
+    from marblr.files.writing import check_target
+
+    if arguments.plot:
+        if arguments.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise ValueError(f"--plot must end in .png, .svg or .pdf, but is {arguments.plot}")
+        check_target(arguments.plot, arguments.file)
+    if arguments.out:
+        if arguments.out.exists() and not arguments.out.is_dir():
+            raise ValueError(f"--out must be a folder, but {arguments.out} is a file")
+        for name in _OUTPUTS:
+            check_target(arguments.out / name, arguments.file)

@@ -1,0 +1,1 @@
+"""How far the changepoint filters are from exact inference, and published experiments."""

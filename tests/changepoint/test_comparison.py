@@ -1,0 +1,64 @@
+"""The comparison must put each error down to its own cause."""
+
+import json
+
+import numpy as np
+import pytest
+
+from marblr.models.changepoint import ChangepointModel
+from marblr.models.segments import Constant, Trend
+from marblr.reports.changepoints import comparison_page
+from marblr.validation.changepoint import comparison
+from marblr.validation.changepoint.comparison import compare_changepoints
+
+ROBUST = ChangepointModel(Constant(variance=10), 0.05, beta_run=0.05, beta_param=0.05)
+
+
+@pytest.fixture
+def series():
+    y = np.repeat([0.0, 4.0], 30) + np.random.default_rng(0).normal(size=60)
+    y[[0, 10]] = np.nan
+    return y
+
+
+def test_total_variation_is_half_the_absolute_difference(series):
+    model = ChangepointModel([Constant(), Trend(persistence=0.2)], 0.1)
+    result = compare_changepoints(model, series, keep=3)
+    fast, exact = result.pruning.fast, result.pruning.reference
+    differences = [fast.run_length_posterior(t) - exact.run_length_posterior(t) for t in range(60)]
+    np.testing.assert_allclose(
+        result.pruning.distance, [np.abs(d).sum() / 2 for d in differences], atol=1e-6
+    )
+    assert result.variational is None
+
+
+def test_hard_pruning_is_blamed_on_pruning(series):
+    result = compare_changepoints(ROBUST, series, keep=2, exact_points=10)
+    assert (result.pruning.verdict, result.variational.verdict) == ("far", "close")
+    assert result.variational.reference_error < 1e-4
+    assert result.parameters["kl"].between(0, 0.02).all()
+    assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["discarded_mass"] > 0
+    assert "Pruning error: far" in comparison_page(result)
+    assert "quadrature" in str(result)
+
+
+def test_a_wrong_fit_is_blamed_on_the_fit(series, monkeypatch):
+    honest = comparison.filter_changepoints
+
+    def with_wrong_beta(model, *arguments, **options):
+        return honest(model.with_betas(model.beta_run, 0.9), *arguments, **options)
+
+    monkeypatch.setattr(comparison, "filter_changepoints", with_wrong_beta)
+    result = compare_changepoints(ROBUST, series, exact_points=10)
+    assert result.pruning.verdict == "close"
+    assert result.variational.verdict in ("noticeable", "far")
+
+
+def test_a_rough_reference_gives_no_verdict(series):
+    gap = compare_changepoints(ChangepointModel(Constant()), series).pruning
+    assert gap._replace(reference_error=0.05).verdict == "unresolved"
+
+
+def test_a_model_beyond_the_references_is_said_to_be():
+    y = np.random.default_rng(0).normal(size=(10, 21))
+    assert "not measured" in str(compare_changepoints(ROBUST, y))

@@ -1,9 +1,14 @@
 """`marblr revise`: the input's rows with a revised risk, and a report."""
 
 import argparse
+import shlex
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from marblr.cli.options import add_stream_arguments, stream_options
+
+if TYPE_CHECKING:
+    from marblr.revision.result import Revision
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,19 +22,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     report = parser.add_mutually_exclusive_group()
     report.add_argument("--report", type=Path, help="the HTML report (default: OUT as .html)")
     report.add_argument("--no-report", action="store_true", help="write no report")
-    parser.add_argument(
-        "--regret-budget",
-        type=float,
-        metavar="FRACTION",
-        help="in place of the bank of priors, use the widest that is bound to lose at most this "
-        "fraction of the locked model's loss; it is sized on all rows' features",
-    )
     add_stream_arguments(parser)
     late = parser.add_argument_group("late outcomes")
     late.add_argument("--outcome-time", metavar="COLUMN", help="when each outcome became known")
     late.add_argument(
         "--delay", help="how long every outcome takes: 30d, 2w, 6mo, 1y, or a number of time units"
     )
+    budget = parser.add_argument_group("one prior from a budget, in place of the bank of priors")
+    budget.add_argument(
+        "--regret-budget",
+        type=float,
+        metavar="FRACTION",
+        help="the widest prior that is bound to lose at most this fraction of the locked model's "
+        "loss; it is sized on the features of all rows, later ones included",
+    )
+    budget.add_argument("--alpha", type=float, help="its chance of a shift; 0 gives BLR")
+    budget.add_argument("--delta2", type=float, help="a shift's variance, relative to the prior's")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -49,10 +57,29 @@ def run(arguments: argparse.Namespace) -> int:
         outcome_time=arguments.outcome_time,
         delay=arguments.delay,
         regret_budget=arguments.regret_budget,
+        alpha=arguments.alpha,
+        delta2=arguments.delta2,
     )
     revision.save(out)
     if report:
         revision.save_report(report)
     print(revision)
+    if revision.bank is not None and len(revision.outcomes) == len(revision.risk):
+        print(
+            "To check that prior against the exact posterior:",
+            _compare_command(arguments, revision),
+        )
     print(f"Wrote {out}{f' and {report}' if report else ''}.")
     return 0
+
+
+def _compare_command(arguments: argparse.Namespace, revision: "Revision") -> str:
+    words = ["marblr", "compare", str(arguments.file)]
+    flags = ("time", "score", "outcome", "covariate", "category", "subgroup", "date_order", "sheet")
+    for flag in flags:
+        given = getattr(arguments, flag)
+        for value in given if isinstance(given, list) else [given] * (given not in (None, flag)):
+            words += [f"--{flag.replace('_', '-')}", value]
+    if arguments.period or (revision.times != revision.records.times).any():
+        words += ["--period", arguments.period or "day"]
+    return shlex.join(words)

@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import batched, islice
+from itertools import batched, islice, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +35,7 @@ def read_text(path: Path) -> tuple[pd.DataFrame, str]:
             separator = _choose_separator(islice(file, _SAMPLE_ROWS))
             file.seek(0)
             rows = _split(file, separator, path.name)
-            parts = [pd.DataFrame(part, dtype="str") for part in batched(rows, 20_000)]
+            parts = [_frame(part) for part in batched(rows, 20_000)]
     except UnicodeDecodeError:
         raise ValueError(f"{path.name} is not UTF-8 text; save it as CSV UTF-8 or .xlsx") from None
     grid = pd.concat(parts, ignore_index=True) if parts else pd.DataFrame()
@@ -80,9 +80,9 @@ def cut_table(grid: pd.DataFrame, expected: Sequence[str], name: str) -> pd.Data
     kept &= ~tidy(grid[0]).str.startswith("```").to_numpy() if grid.shape[1] else False
     if not filled[kept].any(axis=None):
         raise ValueError(f"{name} is empty")
-    header = _find_header(_top(grid[kept]), expected)
+    header = _find_header(_top(grid.iloc[np.flatnonzero(kept)[:_SAMPLE_ROWS]]), expected)
     if header is None:
-        body = grid.loc[kept, filled[kept].any()]
+        body = _rows(grid.loc[:, filled[kept].any()], kept)
         return body.set_axis([f"column {j + 1}" for j in range(body.shape[1])], axis=1)
 
     kept &= grid.index > header
@@ -94,7 +94,7 @@ def cut_table(grid: pd.DataFrame, expected: Sequence[str], name: str) -> pd.Data
             "has names; put quotes around any value that holds the separator"
         )
     used = filled.iloc[header - 1] | filled[kept].any()
-    return grid.loc[kept, used].set_axis([str(cell) for cell in names[used]], axis=1)
+    return _rows(grid.loc[:, used], kept).set_axis(list(map(str, names[used])), axis=1)
 
 
 def _split(lines: Iterable[str], separator: str, name: str) -> Iterator[list[str]]:
@@ -109,6 +109,11 @@ def _split(lines: Iterable[str], separator: str, name: str) -> Iterator[list[str
             yield row
     except csv.Error as error:
         raise ValueError(f"{name}, row {last_good + 1}: check the quotes ({error})") from None
+
+
+def _frame(rows: Sequence[list[str]]) -> pd.DataFrame:
+    """Cells that a short row lacks are NaN."""
+    return pd.DataFrame(dict(enumerate(zip_longest(*rows))), range(len(rows)), dtype="str")
 
 
 def _choose_separator(sample: Iterable[str]) -> str:
@@ -127,6 +132,12 @@ def _choose_separator(sample: Iterable[str]) -> str:
     if agreement(best):
         return best
     return " " if agreement(" ") > len(lines) / 2 else ","
+
+
+def _rows(grid: pd.DataFrame, kept: pd.Series) -> pd.DataFrame:
+    """`grid[kept]`, with no copy where the rows are all in one run."""
+    at = np.flatnonzero(kept)
+    return grid.iloc[at[0] : at[-1] + 1] if len(at) and np.ptp(at) < len(at) else grid.iloc[at]
 
 
 def _top(grid: pd.DataFrame) -> pd.DataFrame:

@@ -205,7 +205,8 @@ def _whole_or_dates(numbers: Floats) -> NDArray[Any]:
     if (known % 1).any() or np.abs(known).max() > 2**62:
         return numbers
     if known.min() > 1900_00_00 and known.max() < 2100_00_00:
-        dates = pd.to_datetime(numbers, format="%Y%m%d", errors="coerce")
+        digits = pd.Index(numbers, dtype="Int64").astype("str")
+        dates = pd.to_datetime(digits, format="%Y%m%d", errors="coerce")
         if np.count_nonzero(dates.notna()) == len(known):
             return dates.to_numpy("M8[us]")
     return numbers.astype(np.int64) if len(known) == len(numbers) else numbers

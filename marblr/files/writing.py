@@ -12,8 +12,8 @@ from marblr.support.arrays import Floats
 from marblr.support.atomic import atomic_path
 
 _EXCEL_ROWS = 1_048_575
-# What a spreadsheet would run. A lone sign, or a sign on a word (-ve, +++), calls nothing.
-_FORMULA = r"(?s)\s*(=.|[@+-].*[(|!=]|[+-].*\w.*[+*/&^-]\s*\w)"
+# What a spreadsheet would run, unless it is a number. Signs alone (-, +++) stay text.
+_FORMULA = r"(?s)\s*(=.|[@+-].*[^\s+-])"
 
 
 def check_target(target: str | os.PathLike[str], *inputs: str | os.PathLike[str] | None) -> None:
@@ -36,7 +36,7 @@ def check_format(target: str | os.PathLike[str], rows: int = 0) -> None:
 
 
 def write_table(table: Table, name: str, values: Floats, target: str | os.PathLike[str]) -> None:
-    """The suffix chooses the format. Text keeps the input's separator and decimal mark."""
+    """The suffix chooses the format: .parquet, .xlsx, .tsv, or else CSV."""
     check_target(target, table.path)
     check_format(target, len(table))
     frame, suffix = table.cells.assign(**{name: values}), Path(target).suffix.lower()
@@ -47,11 +47,7 @@ def write_table(table: Table, name: str, values: Floats, target: str | os.PathLi
         elif suffix == ".xlsx":
             _write_workbook(table, frame, scratch)
         else:
-            separator = table.separator if table.separator in (";", "|") else ","
-            if suffix == ".tsv" or (table.separator == "\t" and suffix != ".csv"):
-                separator = "\t"
-            decimal = table.decimal_mark or "."
-            _defuse(frame).to_csv(scratch, sep=separator, decimal=decimal, index=False)
+            _defuse(frame).to_csv(scratch, sep="\t" if suffix == ".tsv" else ",", index=False)
 
 
 def _defuse(frame: pd.DataFrame) -> pd.DataFrame:
@@ -61,7 +57,7 @@ def _defuse(frame: pd.DataFrame) -> pd.DataFrame:
         if cells.dtype.kind != "O":
             return cells
         text = cells.astype("str")
-        risky = text.str.match(_FORMULA) & ~text.str.strip().str.fullmatch(NUMBER)
+        risky = text.str.match(_FORMULA) & ~text.str.fullmatch(rf"\s*({NUMBER})%?\s*")
         return text.mask(risky, "'" + text) if risky.any() else cells
 
     safe = pd.concat([defuse(cells) for _, cells in frame.items()], axis=1)

@@ -81,11 +81,16 @@ def plot_coefficient(revision: "Revision", name: str, ax: Axes | None = None) ->
         raise ValueError(f"name must be one of {list(names)}, but is {name!r}")
     ax, j = axes_or_new(ax), names.index(name)
     x, mean = time_axis(ax, revision.schedule.labels[trace.batch]), trace.mean[:, j]
-    margin = 2 * trace.sd[:, j]
+    margin, locked = 2 * trace.sd[:, j], int(j == 1)
     ax.fill_between(x, mean - margin, mean + margin, color=BLUE, alpha=0.15, linewidth=0)
     ax.plot(x, mean, color=BLUE, marker="." if len(x) < 50 else "")
-    ax.axhline(int(j == 1), color=GREY, linestyle=":")
-    return finish(ax, "time", name[:40])
+    ax.axhline(locked, color=GREY, linestyle=":")
+    # The first bands can be so wide that they would flatten all that follows.
+    settled = np.array([mean - margin, mean + margin])[:, len(x) // 5 :]
+    low, high = min(settled.min(), locked), max(settled.max(), locked)
+    if np.ptp(ax.get_ylim()) > 4 * (high - low) > 0:
+        ax.set_ylim(1.5 * low - 0.5 * high, 1.5 * high - 0.5 * low)
+    return finish(ax, "time", name[:40].replace(":", ":\n", 1))
 
 
 def plot_locked_weight(revision: "Revision", ax: Axes | None = None) -> Axes:

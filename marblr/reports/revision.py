@@ -49,7 +49,7 @@ def _overall(revision: "Revision") -> Section:
     plots.plot_calibration(revision, left)
     plots.plot_savings(revision, right)
     metrics = revision.metrics()
-    cells = metrics.assign(cell=_cells(metrics))
+    cells = metrics.assign(cell=_cells(metrics, 4))
     table = cells.pivot(index="metric", columns="model", values="cell").loc[list(METRICS)]
     table["ideal"] = ["lower", "lower", "higher", "1", "0", "1", "0"]
     text = (
@@ -141,19 +141,19 @@ def _priors(revision: "Revision", bank: pd.DataFrame) -> Section:
     return Section("Which prior the data favour", [text, table, figure])
 
 
-def _cells(metrics: pd.DataFrame) -> pd.Series:
+def _cells(metrics: pd.DataFrame, loss_digits: int) -> pd.Series:
     def cell(metric: str, value: float, low: float, high: float) -> str | None:
         if np.isnan(value):
             return None
-        digits = {"log loss": 4, "Brier score": 4, "AUC": 3}.get(metric, 2)
-        interval = "" if np.isnan(low) else f" ({low:z.{digits}f}\xa0to\xa0{high:z.{digits}f})"
+        digits = {"log loss": loss_digits, "Brier score": loss_digits, "AUC": 3}.get(metric, 2)
+        interval = "" if np.isnan(low) else f" ({low:z.{digits}f},\xa0{high:z.{digits}f})"
         return f"{value:z.{digits}f}{interval}"
 
     return pd.Series([cell(*row) for row in metrics[["metric", "value", "low", "high"]].to_numpy()])
 
 
 def _wide(metrics: pd.DataFrame, heading: str) -> pd.DataFrame:
-    cells = metrics.assign(cell=_cells(metrics))
+    cells = metrics.assign(cell=_cells(metrics, 3))
     table = cells.pivot(index=["group", "rows", "model"], columns="metric", values="cell")
     table = table[list(METRICS)].reset_index()
     return table.assign(group=table["group"].map(format_time)).rename(columns={"group": heading})

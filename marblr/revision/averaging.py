@@ -63,15 +63,10 @@ def forecast_rows(
     steps: int,
     token: Sized,
 ) -> Floats:
-    """(row, MEMBERS_AT + member). Until it has learned from a row, every member is locked."""
+    """(row, MEMBERS_AT + member), for a bank that has learned from at least one row."""
     forecast = np.zeros((len(features), MEMBERS_AT + len(states)))
     for i in range(len(features)):
         forecast[i, LOCKED] = 1 / (1 + math.exp(-features[i, 1]))
-    if totals[ROWS] == 0:
-        for i in range(len(features)):
-            forecast[i, :] = forecast[i, LOCKED]
-        return forecast
-
     inputs, total = _standardise(scaling, totals[ROWS], columns, features), 0.0
     for m in range(len(states)):
         risk = predict_state(states[m], inputs, shift_chance(standing[ALPHA, m], steps), token)

@@ -17,6 +17,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from scipy.special import expit, logit
 
 from marblr.inference.logistic.online import Components, OnlineFilter
 from marblr.inference.logistic.settings import FilterSettings
@@ -75,12 +76,17 @@ class Bank:
         self.keep(Memory(np.empty((len(members), 0)), standing, np.empty((4, 0)), totals, nothing))
 
     def keep(self, memory: Memory) -> None:
+        """Take up a memory whose columns may differ from the last one's."""
         self.memory = memory
-        self._token = size_token(len(memory.columns) or self.d)
+        self._filters = self.fresh_filters(memory.columns if len(memory.columns) else np.arange(2))
+        self._token = self._filters[0].token
         self._waiting = np.setdiff1d(np.arange(self.d), memory.columns)
 
     def forecast(self, features: Floats, steps: int) -> Floats:
         """The averaged, locked and members' risks, laid out as `averaging` says."""
+        if not len(self.memory.columns):
+            # Until it has learned from a row, every member is the locked model.
+            return np.tile(expit(features[:, 1:2]), at.MEMBERS_AT + len(self.members))
         return forecast_rows(*self.memory, features, steps, self._token)
 
     def update(self, features: Floats, outcomes: Floats, forecast: Floats, steps: int) -> None:
@@ -153,19 +159,17 @@ class Bank:
 
     def filters(self) -> list[OnlineFilter]:
         """The members as they stand."""
-        if not len(self.memory.columns):
-            return self.fresh_filters(np.arange(2))
-        filters = self.fresh_filters(self.memory.columns)
-        for each, state in zip(filters, self.memory.states, strict=True):
-            each.state = state
-        return filters
+        if len(self.memory.columns):
+            for each, state in zip(self._filters, self.memory.states, strict=True):
+                each.state = state
+        return self._filters
 
     def _grow(self, features: Floats) -> Memory:
         """The memory with room for the columns that these rows are the first to use."""
         old, kinds = self.memory, np.array(self.kinds)
         if not len(old.columns):
-            typical = np.exp(-np.logaddexp(0, -features[:, 1])).mean().clip(0.02, 0.98)
-            self.centre = float(np.log(typical / (1 - typical)))
+            typical = expit(features[:, 1]).mean()
+            self.centre = float(logit(typical.clip(0.02, 0.98)))
         needed = features.any(axis=0) | ~np.isin(kinds, ("level", "slope"))
         needed[kinds == "slope"] = needed[np.flatnonzero(kinds == "slope") - 1]
         added, held = self._waiting[needed[self._waiting]], len(old.columns)

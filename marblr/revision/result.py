@@ -153,7 +153,7 @@ class Revision:
         value, low, high = self.saving
         loss = f"Mean log loss: {locked:.4f} locked, {revised:.4f} revised"
         if len(self.outcomes) > 1:
-            loss += f", a saving of {value:.4f} (95% interval {low:.4f} to {high:.4f})"
+            loss += f", a saving of {value:z.4f} (95% interval {low:z.4f} to {high:z.4f})"
         dates = ", ".join(map(format_time, self.shifts["time"]))
         shifts = f"Calibration likely shifted at: {dates}" if dates else "No clear shift was found"
         return [f"{loss}.", f"{shifts}.", self._describe_prior()]
@@ -163,10 +163,9 @@ class Revision:
         if bank is None:
             return f"The prior was {self.prior}."
         best = bank.iloc[1 + bank["gain"].iloc[1:].argmax()]
-        drift = f"alpha {best.alpha:g}, delta2 {best.delta2:g}" if best.alpha else "no shifts"
-        prior = f"{type(self.prior).__name__} with scale {best.scale:g} and {drift}".replace(
-            " and alpha", ", alpha"
-        )
+        prior = f"BLR with scale {best.scale:g}"
+        if best.alpha:
+            prior = f"Mar{prior}, alpha {best.alpha:g} and delta2 {best.delta2:g}"
         if best.gain <= 0:
             return f"The data favour the locked model, and next to it {prior}."
         return f"The data favour {prior}; the locked model ends with {bank.weight[0]:.1%} weight."

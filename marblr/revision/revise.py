@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
 from marblr.files.cells import DateOrder, refuse
@@ -30,6 +31,8 @@ def revise(
     delay: Delay | None = None,
     model: MarBLR | None = None,
     regret_budget: float | None = None,
+    alpha: float | None = None,
+    delta2: float | None = None,
     date_order: DateOrder | None = None,
     sheet: str | None = None,
     progress: bool = True,
@@ -48,9 +51,14 @@ def revise(
         regret_budget: use the widest prior whose Type I regret is bound to stay under this
             fraction of the locked model's expected loss. The bound is for these very rows, so
             this prior depends on all of their features, though on none of their outcomes.
+        alpha, delta2: that prior's shifts, as for `MarBLR`.
     """
     if model is not None and regret_budget is not None:
         raise ValueError("give a model or a regret budget, not both")
+    given = {"alpha": alpha, "delta2": delta2}
+    drift: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    if drift and regret_budget is None:
+        raise ValueError("alpha and delta2 go with a regret budget; the bank tries its own")
     records = read_records(
         source, time, score, outcome, covariates, categories, subgroups, date_order, sheet
     )
@@ -64,7 +72,7 @@ def revise(
         from marblr.validation.budget import prior_from_budget
 
         rows = Stream(design.features, np.zeros(len(table)), schedule.predicted_in)
-        model = prior_from_budget(rows, regret_budget, locked_loss="expected")
+        model = prior_from_budget(rows, regret_budget, locked_loss="expected", **drift)
     if isinstance(model, MarBLR) and model.d != len(design.kinds):
         raise ValueError(f"the model has {model.d} coefficients, but needs {design.coef_names}")
     reviser = Reviser(model, coef_names=design.coef_names, kinds=design.kinds)
@@ -79,9 +87,9 @@ def _read_arrivals(records: Records, column: str, date_order: DateOrder | None) 
         return times
     arrivals = table.times(column, date_order=date_order, allow_missing=True)
     with table.blame(column):
-        refuse(known & np.isnan(arrivals), "is missing, but the row has an outcome; fill it in")
+        refuse(known & pd.isna(arrivals), "is missing, but the row has an outcome; fill it in")
         if (arrivals.dtype.kind == "M") != (times.dtype.kind == "M"):
-            refuse(~np.isnan(arrivals), "must be a date if the time is, and a number if it is")
+            refuse(~pd.isna(arrivals), "must be a date if the time is, and a number if it is")
         if times.dtype.kind == "M":
             # A bare date may mean any moment of that day, so only its end is safe.
             bare = arrivals == arrivals.astype("M8[D]")

@@ -15,7 +15,7 @@ from marblr.models.stream import MAX_FEATURES, binary_outcomes
 from marblr.revision import storage
 from marblr.revision.averaging import MEMBERS_AT, RISK
 from marblr.revision.bank import Bank, check_kinds, check_layout, usual_kinds
-from marblr.revision.single import Single, predict_row, update_row
+from marblr.revision.single import Single
 from marblr.support.arrays import Floats, count_at_least, finite_array
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Reviser:
 
     _learner: Single | Bank | None
     _names: tuple[str, ...] | None
-    _online: OnlineFilter
+    _single: Single
     _row_shape: tuple[int, int] | None
 
     def __init__(
@@ -63,7 +63,7 @@ class Reviser:
             learner = Bank(usual_kinds(len(coef_names)))
         self._adopt(learner, coef_names)
 
-    def predict(self, features: ArrayLike, *, steps: int = 1) -> Floats:
+    def predict(self, features: ArrayLike, steps: int = 1) -> Floats:
         """Each row's risk, given the updates so far.
 
         Args:
@@ -72,17 +72,16 @@ class Reviser:
                 for the coefficients to shift.
         """
         if (row := self._plain_row(features, steps)) is not None:
-            online, risk = self._online, np.empty(1)
-            risk[0] = value = predict_row(online.state, row, online.model.alpha, online.token)
+            by_row, risk = self._single.by_row, np.empty(1)
+            risk[0] = value = by_row.predict(by_row.handle, row)
             if value >= 0:
                 return risk
-        return self.forecast(features, steps=steps)[:, RISK].copy()
+        return self.forecast(features, steps)[:, RISK].copy()
 
     def update(
         self,
         features: ArrayLike,
         outcomes: ArrayLike,
-        *,
         steps: int = 1,
         forecast: ArrayLike | None = None,
     ) -> None:
@@ -94,8 +93,8 @@ class Reviser:
             forecast: what `forecast` gave for these rows, if other updates have come between.
         """
         if (row := self._plain_row(features, steps)) is not None:
-            online, outcome = self._online, _lone_number(outcomes)
-            if update_row(online.state, row, outcome, online.model.alpha, online.token):
+            by_row = self._single.by_row
+            if by_row.update(by_row.handle, row, _lone_number(outcomes)):
                 return
         rows, learner = self._checked(features, steps)
         events = binary_outcomes(np.atleast_1d(outcomes), len(rows))
@@ -109,7 +108,7 @@ class Reviser:
         if self._names is None:
             self._learner, self._names = learner, _column_names(features)
 
-    def forecast(self, features: ArrayLike, *, steps: int = 1) -> Floats:
+    def forecast(self, features: ArrayLike, steps: int = 1) -> Floats:
         """`predict` in column 0, with the risks that the bank's members gave beside it.
 
         When outcomes come late, keep these rows and hand them to `update`. The members are then
@@ -179,7 +178,7 @@ class Reviser:
         if learner and names is not None and not len(names) == len(set(names)) == learner.d:
             raise ValueError(f"coef_names must be {learner.d} distinct names, but is {list(names)}")
         if isinstance(learner, Single):
-            self._online, self._row_shape = learner.filter, (1, learner.d)
+            self._single, self._row_shape = learner, (1, learner.d)
 
     def _plain_row(self, features: Any, steps: int) -> Floats | None:
         """`features` as (1, d) floats, if they are one plain row for a given model."""
@@ -192,11 +191,10 @@ class Reviser:
                 features = np.array(features, _FLOAT)
             except (TypeError, ValueError):
                 return None
-        row: Floats = features[None] if features.ndim == 1 else features
-        if row.shape != self._row_shape:
-            return None
-        # Each layout of array would be compiled anew.
-        return row if row.flags.carray else row.copy()
+        row: Floats = features
+        if row.shape == self._row_shape:
+            return row
+        return row[None] if row.shape == self._row_shape[1:] else None
 
     def _checked(self, features: ArrayLike, steps: int) -> tuple[Floats, Single | Bank]:
         if steps != 1:

@@ -51,11 +51,12 @@ def plan(
     due = times if delay is None else add_delay(times, delay)
     if arrivals is not None:
         due = np.where(known, np.maximum(due, arrivals), due)
-    arrived = np.searchsorted(labels, due, side="right") - 1
+    arrived = np.maximum(np.searchsorted(labels, due, side="right") - 1, batch)
     learned = arrived.copy()
     if arrivals is not None:
         lags = (due - times)[known].astype(np.float64)
-        release = _release(labels, batch[known], arrived[known], lags, outcomes[known])
+        ripe = _ripe(labels, batch, known, arrived[known], lags, outcomes[known])
+        release = np.minimum(np.searchsorted(ripe, batch[known]), len(labels) - 1)
         learned[known] = np.maximum(arrived[known], release)
     held = int((learned > arrived).sum())
     return Schedule(labels, clock, batch, np.where(known, learned, NEVER), held)
@@ -85,10 +86,15 @@ def add_delay(times: NDArray[Any], delay: Delay) -> NDArray[Any]:
     return np.asarray(pd.DatetimeIndex(times) + offset, "M8[us]")
 
 
-def _release(
-    labels: NDArray[Any], batch: Ints, arrived: Ints, lags: Floats, outcomes: Floats
+def _ripe(
+    labels: NDArray[Any],
+    batch: Ints,
+    known: NDArray[np.bool_],
+    arrived: Ints,
+    lags: Floats,
+    outcomes: Floats,
 ) -> Ints:
-    """For each row, the first batch after which outcomes of its age are a fair sample.
+    """After each batch, the last batch whose outcomes so far are a fair sample of them.
 
     If deaths are reported at once and survival after six months, the first outcomes to arrive
     are all deaths. So while those that have arrived show such a link, each waits until it is
@@ -107,16 +113,17 @@ def _release(
         mean = total / count
         variance = np.maximum(squares / count - mean**2, 0)
         pooled = (count * variance).sum(axis=0) / count.sum(axis=0)
-        linked = np.abs(mean[1] - mean[0]) > _LAG_Z * np.sqrt(pooled * (1 / count).sum(axis=0))
+        rounding = 1e-6 * mean.max(axis=0)
+        error = np.sqrt(pooled * (1 / count).sum(axis=0)) + rounding
+        linked = np.abs(mean[1] - mean[0]) > _LAG_Z * error
     wait = np.where(linked, (mean + 2 * np.sqrt(variance)).max(axis=0), 0)
 
     start = (labels - labels[0]).astype(np.float64)
     following = np.append(start[1:], np.inf)
-    ripe = np.searchsorted(start, following - wait, side="left") - 1
+    old_enough = np.searchsorted(start, following - wait, side="left") - 1
     newest = np.full(size, -1)
-    np.maximum.at(newest, arrived, batch)
+    np.maximum.at(newest, arrived, batch[known])
     newest = np.maximum.accumulate(newest)
     # With one kind of outcome seen and rows as old still out, a link cannot be ruled out.
     blind = (count == 0).any(axis=0) & (so_far(batch)[newest] > count.sum(axis=0))
-    frontier = np.maximum.accumulate(np.where(blind, -1, np.minimum(ripe, newest)))
-    return np.minimum(np.searchsorted(frontier, batch), size - 1)
+    return np.maximum.accumulate(np.where(blind, -1, np.minimum(old_enough, newest)))

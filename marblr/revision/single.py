@@ -1,14 +1,11 @@
 """One filter with a given prior, behind the same methods as the bank."""
 
-import math
-from collections.abc import Sized
+from functools import cached_property
 
-import numpy as np
-
-from marblr.inference.logistic.online import OnlineFilter, predict_state, update_state
+from marblr.inference.logistic.online import OnlineFilter
 from marblr.revision.averaging import shift_chance
+from marblr.revision.rows import RowSteps, row_steps
 from marblr.support.arrays import Floats
-from marblr.support.compiled import inner_kernel, kernel
 
 
 class Single:
@@ -21,10 +18,17 @@ class Single:
         return self.filter.predict(features, self._alpha(steps))[:, None]
 
     def update(self, features: Floats, outcomes: Floats, _: Floats | None, steps: int) -> None:
+        state = self.filter.state
         self.filter.update(features, outcomes, self._alpha(steps))
+        # `by_row` holds views of this array.
+        state[:], self.filter.state = self.filter.state, state
 
     def moments(self) -> tuple[Floats, Floats]:
         return self.filter.mean, self.filter.cov
+
+    @cached_property
+    def by_row(self) -> RowSteps:
+        return row_steps(self.filter)
 
     @property
     def shift_prob(self) -> float:
@@ -34,39 +38,8 @@ class Single:
     def n_batches(self) -> int:
         return self.filter.n_batches
 
+    def __reduce__(self) -> tuple[type, tuple[OnlineFilter]]:
+        return Single, (self.filter,)  # a copy makes its own `by_row`
+
     def _alpha(self, steps: int) -> float | None:
         return None if steps == 1 else shift_chance(self.filter.model.alpha, steps)
-
-
-# Checking one row in NumPy takes far longer than filtering it, so these two check as they go.
-# They leave anything odd to the ordinary route, which says what is wrong.
-
-
-@kernel
-def predict_row(state: Floats, features: Floats, alpha: float, token: Sized) -> float:
-    """The one row's risk, or NaN."""
-    if not _is_finite(features[0]):
-        return math.nan
-    return float(predict_state(state, features, alpha, token)[0])
-
-
-@kernel
-def update_row(state: Floats, features: Floats, outcome: float, alpha: float, token: Sized) -> bool:
-    """Learn from the one row in place, or return False and change nothing."""
-    if not (_is_finite(features[0]) and (outcome == 0 or outcome == 1)):
-        return False
-    trial = state.copy()
-    update_state(trial, features, np.full(1, outcome), alpha, token)
-    if not _is_finite(trial):
-        return False
-    for i in range(len(state)):
-        state[i] = trial[i]
-    return True
-
-
-@inner_kernel
-def _is_finite(values: Floats) -> bool:
-    total = 0.0
-    for i in range(len(values)):
-        total += values[i]
-    return math.isfinite(total)

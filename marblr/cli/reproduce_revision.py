@@ -31,6 +31,9 @@ def run(arguments: Namespace, runner: Runner) -> int:
     print(found.design)
     for setting in found.paths["setting"].unique():
         print(f"\n{setting}\n{score_table(found, setting).to_string(index=False)}")
+    if len(found.beside_exact):
+        table = found.beside_exact.to_string(index=False, float_format="{:.4f}".format)
+        print(f"\nOn the replicates with exact inference\n{table}")
     print("", *(finding.text for finding in findings(found)), sep="\n")
     print(f"Report: {arguments.out / 'report.html'}")
     if len(found.failures):

@@ -56,14 +56,21 @@ def findings(found: Reproduction) -> list[Finding]:
 
 def score_table(found: Reproduction, setting: str) -> pd.DataFrame:
     """A row for each method, with each metric as its mean and 95% interval."""
-    rows = found.summary[(found.summary["setting"] == setting)]
     headings = METRICS | {GAIN: "aNLL saved on locked"}
+    rows: pd.DataFrame = found.summary[found.summary["setting"] == setting]
     rows = rows[rows["metric"].isin(headings)]
+    # Exact inference on a few replicates would look better or worse by luck; it has its own table.
+    partial = rows["method"].str.endswith("-exact") & (
+        rows["replicates"] < rows["replicates"].max()
+    )
+    rows = rows[~partial]
     cells = [
-        f"{mean:.4f}" + (f" ({low:.4f} to {high:.4f})" if low == low else "")
-        for mean, low, high in zip(rows["mean"], rows["low"], rows["high"], strict=True)
+        f"{mean:.4f}" + ("" if pd.isna(high) else f" ± {high - mean:.4f}")
+        for mean, high in zip(rows["mean"], rows["high"], strict=True)
     ]
-    table = rows.assign(cell=cells).pivot_table("cell", "method", "metric", "first", sort=False)
+    table: pd.DataFrame = rows.assign(cell=cells).pivot_table(
+        "cell", "method", "metric", "first", sort=False
+    )
     table = table[list(headings)]
     table["replicates"] = rows.groupby("method")["replicates"].max()
     table = table.reindex([method for method in METHODS if method in table.index])
@@ -112,7 +119,8 @@ def _sections(found: Reproduction) -> Iterator[Section]:
     ran = [(name, text) for name, text in METHODS.items() if name in set(found.scores["method"])]
     text = (
         "Each row is learnt once, and predicted before its outcome is seen; only the oracles look "
-        "ahead. An oracle is left out of a replicate in which its fit does not exist. Lower aECI "
+        "ahead. An oracle is left out of a replicate in which its fit does not exist, and the "
+        "dynamic one overfits short segments, so it can score badly on test rows. Lower aECI "
         "and aNLL are better, as is higher aAUC. Intervals are 95%; those of the aNLL saved are "
         "paired, and so far narrower."
     )

@@ -193,10 +193,8 @@ def _score_by_refits(plan: _Plan, seed: np.random.SeedSequence) -> pd.DataFrame:
 
 
 def _set_up(plan: _Plan, columns: dict[str, Floats], last_is_refitted: bool = False) -> _Analysis:
-    recalibration, arriving = (
-        slice(plan.protocol.training_rows, plan.first),
-        slice(plan.first, None),
-    )
+    recalibration = slice(plan.protocol.training_rows, plan.first)
+    arriving = slice(plan.first, None)
     values, outcomes = np.column_stack(list(columns.values())), plan.cohort.outcomes
     sample, extra = (values[recalibration], outcomes[recalibration]), {}
     try:

@@ -2,6 +2,8 @@
 
 found = detect_changes(series)
 found.changepoints, found.dates, found.segments
+
+This is also where the models, filters and references behind it are imported from.
 """
 
 import os
@@ -16,21 +18,52 @@ from numpy.typing import ArrayLike, NDArray
 from marblr.files.cells import DateOrder
 from marblr.files.series import LabelledSeries, read_series
 from marblr.files.tables import Source
+from marblr.inference.changepoint.beta import (
+    BetaTuner,
+    beta_from_influence,
+    influence,
+    outlier_bound,
+    tune_betas,
+)
+from marblr.inference.changepoint.exact import exact_filter
 from marblr.inference.changepoint.filtering import (
     FilteredSeries,
     filter_changepoints,
     forecast_intervals,
 )
 from marblr.inference.changepoint.forecast import Forecast
-from marblr.inference.changepoint.online import KEEP
+from marblr.inference.changepoint.online import KEEP, ChangepointFilter
+from marblr.inference.changepoint.student import student_filter
 from marblr.models.changepoint import ChangepointModel, as_series
-from marblr.models.changepoint_defaults import Scaling, default_model
+from marblr.models.changepoint_defaults import Scaling, default_model, model_for
+from marblr.models.segments import Autoregressive, Constant, Spatial, Trend
 from marblr.support.arrays import Floats, Ints, Seed, count_at_least
+from marblr.validation.changepoint.comparison import ChangepointComparison, compare_changepoints
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from marblr.validation.changepoint.comparison import ChangepointComparison
+__all__ = [
+    "Autoregressive",
+    "BetaTuner",
+    "ChangepointFilter",
+    "ChangepointModel",
+    "Constant",
+    "Detection",
+    "Spatial",
+    "Trend",
+    "beta_from_influence",
+    "compare_changepoints",
+    "default_model",
+    "detect_changes",
+    "exact_filter",
+    "filter_changepoints",
+    "forecast_intervals",
+    "influence",
+    "outlier_bound",
+    "student_filter",
+    "tune_betas",
+]
 
 MOST_ROWS, MOST_COLUMNS = 1_000_000, 500
 NEARBY = 5
@@ -99,10 +132,8 @@ class Detection:
         found = forecast_intervals(self.model, self.standardised, level, keep=self.keep)
         return Forecast(*map(self.scaling.undo, found))
 
-    def compare(self, *, seed: Seed = 0) -> "ChangepointComparison":
+    def compare(self, *, seed: Seed = 0) -> ChangepointComparison:
         """How far this filter was from exact inference, through pruning and through its fits."""
-        from marblr.validation.changepoint.comparison import compare_changepoints
-
         return compare_changepoints(self.model, self.standardised, seed=seed, keep=self.keep)
 
     def plot(self) -> "Figure":
@@ -186,8 +217,7 @@ def detect_changes(
 
     scaling = Scaling.of(data.values)
     standardised = scaling.apply(data.values)
-    seen = int(np.count_nonzero(~np.isnan(standardised).all(axis=1)))
-    model = default_model(seen, standardised.shape[1], robust=robust)
+    model = model_for(standardised, robust=robust)
     if hazard is not None:
         betas = {"beta_run": model.beta_run, "beta_param": model.beta_param}
         model = ChangepointModel(model.segments, hazard, **betas)

@@ -7,15 +7,18 @@ constants were set on simulated series (benchmarks/changepoint_cases.py) and on 
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
 
 from marblr.models.changepoint import ChangepointModel
 from marblr.models.segments import Constant, Trend
-from marblr.support.arrays import Floats, Ints
+from marblr.support.arrays import Floats, Ints, count_at_least
 
 # A point has most influence at this many standard deviations.
 PEAK_INFLUENCE = 2.5
 # Further out than this, every point is equally an outlier, and rounding would start to matter.
 _FURTHEST = 1e4
+_LONG = 5000
 
 
 class Scaling(NamedTuple):
@@ -46,29 +49,57 @@ class Scaling(NamedTuple):
 
 
 def _summarise(column: Floats) -> tuple[float, float, float]:
-    """The winsorised mean and standard deviation, and the share of the latter that is noise."""
+    """The mean and standard deviation with outliers clipped, and the share that is noise."""
     if len(column) == 0:
         return 0.0, 0.0, 1.0
-    trim = max(1, len(column) // 50) if len(column) >= 10 else 0
-    ordered = np.sort(column)
-    for low, high in (ordered[[trim, -1 - trim]], ordered[[0, -1]]):
+    for low, high in (_usual_range(column), (column.min(), column.max())):
         size = max(abs(low), abs(high))
         if high / 2 - low / 2 > 4 * np.spacing(size):
             tame = np.clip(column, low, high) / size
-            # The median jump of independent normal noise is 0.954 standard deviations.
-            noise = np.median(np.abs(np.diff(tame))) / 0.954 / tame.std()
-            return size * tame.mean(), size * tame.std(), max(noise, 0.2)
+            return size * tame.mean(), size * tame.std(), max(_noise(tame) / tame.std(), 0.2)
     return column[0], 0.0, 1.0
 
 
-def default_model(length: int, sites: int = 1, *, robust: bool = True) -> ChangepointModel:
+def _usual_range(column: Floats) -> tuple[float, float]:
+    """All but 2% at each end, and no further out than noise can reach from a running median."""
+    if len(column) < 10:
+        return column.min(), column.max()
+    trim = max(1, len(column) // 50)
+    smooth = np.median(sliding_window_view(column, 5), axis=1)
+    (low, high), (floor, ceiling) = (np.sort(part)[[trim, -1 - trim]] for part in (column, smooth))
+    reach = 3 * _noise(column)
+    return max(low, floor - reach), min(high, ceiling + reach)
+
+
+def _noise(column: Floats) -> float:
+    """The median jump of independent normal noise is 0.954 standard deviations."""
+    return float(np.median(np.abs(np.diff(column)))) / 0.954
+
+
+def model_for(standardised: Floats, *, robust: bool = True) -> ChangepointModel:
+    """The `default_model` for this series' length, width, and correlation between columns."""
+    seen = standardised[~np.isnan(standardised).all(axis=1)]
+    length, sites = seen.shape
+    correlation = pd.DataFrame(seen[:_LONG]).diff().corr("spearman").fillna(0).to_numpy()
+    copies = float(np.sum(correlation**2)) / sites
+    return default_model(length, sites, copies=copies, robust=robust)
+
+
+def default_model(
+    length: int, sites: int = 1, *, copies: float = 1.0, robust: bool = True
+) -> ChangepointModel:
     """A level, a line, and a line with correlated noise, for a series that `Scaling` has scaled.
 
     Each b₀ is a floor under the noise, so that wiggles far smaller than the series' spread are no
     changes. The persistence is fixed. If it were learnt, it would go to 1 on a series of many
     steps, and the robust score would explain each step away as one outlier in a random walk.
+
+    Args:
+        length: the number of times in the series, or in a stream about five changes' worth.
+        copies: how many times over the sites repeat the same noise, from 1 up to `sites`.
     """
-    slope = 150 / length**2
+    sites = count_at_least("sites", sites, 1)
+    slope = 150 / count_at_least("length", length, 1) ** 2
     segments = (
         Constant(a0=0.5, b0=0.2, variance=7),
         Trend(a0=0.5, b0=0.5, variance=(7, slope)),
@@ -76,6 +107,7 @@ def default_model(length: int, sites: int = 1, *, robust: bool = True) -> Change
     )
     # About five changes are expected. But whatever the models miss adds up with the series' length
     # and width, so the evidence asked of a change grows with both.
-    evidence = (np.log(2 + length / 5) + min(length, 5000) / 250) * np.cbrt(sites)
+    evidence = np.log(2 + length / 5) + min(length, _LONG) / 250
+    evidence = min(evidence * max(np.cbrt(sites), copies), 700)
     beta = robust / (sites * PEAK_INFLUENCE**2)
     return ChangepointModel(segments, np.exp(-evidence), beta_run=beta, beta_param=beta)

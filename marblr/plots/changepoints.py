@@ -9,6 +9,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike, NDArray
 
+from marblr.inference.changepoint.beta import influence
 from marblr.inference.changepoint.filtering import FilteredSeries
 from marblr.inference.changepoint.forecast import Forecast
 from marblr.models.changepoint import as_series
@@ -86,7 +87,7 @@ def plot_model_posterior(
     colours = (style.SKY, style.ORANGE, style.GREEN, style.PURPLE, style.BLUE, style.GREY)
     ax.stackplot(x, filtered.model_prob[rows].T, labels=labels, colors=colours, lw=0)
     ax.set_ylim(0, 1)
-    return style.finish(ax, "time", "Pr(model), filtered")
+    return style.finish(ax, "time", "Pr(model)")
 
 
 def plot_change_probability(
@@ -122,10 +123,8 @@ def plot_forecast(
     return style.finish(ax, "time", "value")
 
 
-def plot_influence(betas: Sequence[float] = (0, 0.05, 0.11, 0.25), ax: Axes | None = None) -> Axes:
+def plot_influence(betas: Sequence[float] = (0, 0.04, 0.16, 0.5), ax: Axes | None = None) -> Axes:
     """How hard a point pulls on the mean, by its distance. A dot marks each peak, at 1/√β."""
-    from marblr.inference.changepoint.beta import influence
-
     ax, distance = style.axes_or_new(ax), np.linspace(0, 12, 241)
     for i, beta in enumerate(betas):
         colour = style.PALETTE[i % len(style.PALETTE)]

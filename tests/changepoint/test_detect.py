@@ -46,6 +46,19 @@ def test_each_column_may_have_its_own_units_or_be_constant(steps):
     assert "column 5, column 6" in found.notes[1]
 
 
+def test_a_shared_shock_is_not_counted_once_for_each_column():
+    rng = np.random.default_rng(0)
+    weather = np.convolve(rng.normal(size=303), np.ones(4), "valid")
+    assert not len(
+        mb.detect_changes(weather[:, None] + 0.3 * rng.normal(size=(300, 12))).changepoints
+    )
+
+
+def test_many_gross_outliers_do_not_hide_the_changes(steps):
+    steps[5::12] += 1000
+    assert mb.detect_changes(steps).changepoints.tolist() == [40, 80]
+
+
 def test_missing_values_and_sentinels_shift_nothing(steps):
     steps[:3], steps[50:60], steps[80], steps[10] = np.nan, np.nan, np.nan, -9.99e99
     assert mb.detect_changes(steps).changepoints.tolist() == [40, 81]

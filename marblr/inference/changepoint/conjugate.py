@@ -37,6 +37,12 @@ def fill(values: Floats, n: int, value: float) -> None:
         values[r] = value
 
 
+@inner_kernel
+def assign(source: Floats, target: Floats, n: int) -> None:
+    for r in range(n):
+        target[r] = source[r]
+
+
 @subroutine
 def innovate(runs: Runs, x: Floats, y: Floats, time: float, work: Scratch) -> int:
     """Factorise S = I + weight × XVX′ into `work`, and return the number of sites observed."""

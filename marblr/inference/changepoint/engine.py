@@ -24,7 +24,8 @@ from marblr.inference.changepoint.state import (
     Scratch,
     State,
 )
-from marblr.inference.changepoint.variational import refit, weigh_newcomer
+from marblr.inference.changepoint.step import step_to_target
+from marblr.inference.changepoint.variational import gather_target, weigh_newcomer
 from marblr.support.arrays import Floats
 from marblr.support.compiled import inner_kernel, kernel, subroutine
 from marblr.support.fastmath import exp
@@ -41,8 +42,11 @@ class Settings(NamedTuple):
 def advance(
     settings: Settings, bank: Bank, state: State, work: Scratch, series: Floats, record: Record
 ) -> None:
-    """Take the rows of `series` in turn, changing `state` and filling the same rows of `record`."""
-    clock = state.clock
+    """Take the rows of `series` in turn, changing `state` and filling the same rows of `record`.
+
+    The large kernels are all called from here, since each level of nesting compiles them again.
+    """
+    clock, fits, kept, beta = state.clock, state.fit, state.settled, settings.beta_param
     for t in range(len(series)):
         at = clock[SCORED] % len(state.window_time)
         # Before the first point there is no run that could survive.
@@ -57,7 +61,28 @@ def advance(
             clock[LAST_SCORED] = clock[NOW]
             for m in range(len(bank.q)):
                 record.discarded[t] += _open_run(bank, state, m, log_survival)
-                _update_runs(settings, bank, state, m, at, work)
+                fit = Nig(fits.mean[m], fits.cov[m], fits.a[m], fits.b[m])
+                n = _live(state)
+                runs = Runs(n, bank.blocks[m], bank.q[m], bank.ageing[m], state.start[m], fit)
+                x, y, now = state.window_x[m, at], state.window_y[m, at], state.window_time[at]
+                fill(work.weight, n, 1.0)
+                observed = innovate(runs, x, y, now, work)
+                score_runs(runs, observed, settings.beta_run, work, work.spare[3])
+                _add_scores(state, m, work.spare[3])
+                if beta == 0:
+                    absorb(runs, y, observed, work)
+                    continue
+                weigh_newcomer(runs, observed, beta, work)
+                innovate(runs, x, y, now, work)
+                absorb(runs, y, observed, work)
+                settled = Factor(
+                    kept.centre[m], kept.pull[m], kept.precision[m], kept.a[m], kept.b[m]
+                )
+                window = state.window_x[m], state.window_y[m], state.window_time
+                for sweep in range(settings.sweeps):
+                    last = sweep == settings.sweeps - 1
+                    gather_target(runs, settled, window, clock[SCORED], beta, last, work)
+                    step_to_target(runs, work)
             record.log_score[t] = _normalise(state)
         _report(state, record, t)
         clock[NOW] += 1
@@ -158,33 +183,11 @@ def _open_run(bank: Bank, state: State, m: int, log_survival: float) -> float:
     return discarded
 
 
-@subroutine
-def _update_runs(
-    settings: Settings, bank: Bank, state: State, m: int, at: int, work: Scratch
-) -> None:
-    """Score the newest point under each run of model m, then learn from it."""
-    fit = Nig(state.fit.mean[m], state.fit.cov[m], state.fit.a[m], state.fit.b[m])
-    runs = Runs(_live(state), bank.blocks[m], bank.q[m], bank.ageing[m], state.start[m], fit)
-    x, y, now = state.window_x[m, at], state.window_y[m, at], state.window_time[at]
-    beta, score = settings.beta_param, work.spare[3]
-
-    fill(work.weight, runs.live, 1.0)
-    observed = innovate(runs, x, y, now, work)
-    score_runs(runs, observed, settings.beta_run, work, score)
-    for r in range(runs.live):
+@inner_kernel
+def _add_scores(state: State, m: int, score: Floats) -> None:
+    for r in range(_live(state)):
         state.log_prob[m, r] += score[r]
         state.path[m, r] += score[r]
-    if beta > 0:
-        weigh_newcomer(runs, observed, beta, work)
-        innovate(runs, x, y, now, work)
-    absorb(runs, y, observed, work)
-    if beta > 0:
-        old = state.settled
-        settled = Factor(old.centre[m], old.pull[m], old.precision[m], old.a[m], old.b[m])
-        window = state.window_x[m], state.window_y[m], state.window_time
-        for sweep in range(settings.sweeps):
-            last = sweep == settings.sweeps - 1
-            refit(runs, settled, window, state.clock[SCORED], beta, last, work)
 
 
 @subroutine

@@ -16,7 +16,7 @@ from marblr.inference.changepoint.cloud import Cloud, log_gain
 from marblr.inference.changepoint.filtering import FilteredSeries
 from marblr.inference.changepoint.posterior import Segment
 from marblr.inference.changepoint.quadrature import MOST_COEFFICIENTS, by_quadrature
-from marblr.inference.changepoint.smc import by_smc
+from marblr.inference.changepoint.smc import by_smc, with_tails
 from marblr.inference.changepoint.state import new_record
 from marblr.models.changepoint import ChangepointModel, as_series, deepest_lag, lagged_values
 from marblr.models.segments import Design
@@ -26,7 +26,7 @@ from marblr.support.progress import progress_bar
 LONGEST = 100
 # Nodes to an axis, for the answer and for its check, by the number of coefficients.
 _NODES = {1: (121, 81), 2: (45, 33)}
-_DRAWS, _FEWEST_EFFECTIVE = 4000, 500
+_DRAWS, _PRIOR_DRAWS, _FEWEST_EFFECTIVE = 2000, 50_000, 500
 
 
 class ExactFilter(NamedTuple):
@@ -46,7 +46,9 @@ def beta_posteriors(
 ) -> list[Cloud]:
     """The exact β-posterior, and a second one to gauge its error."""
     if needs_sampling(segment.design):
-        return by_smc(segment, beta, draws=_DRAWS, seed=seed)
+        rng = np.random.default_rng(seed)
+        clouds = by_smc(segment, beta, draws=_DRAWS, seed=rng)
+        return [with_tails(cloud, segment, beta, _PRIOR_DRAWS, rng) for cloud in clouds]
     sizes = _NODES[len(segment.design.prior_mean)]
     return [by_quadrature(segment, beta, nodes, along) for nodes in sizes]
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import stdtr
 
 from marblr.support.arrays import Floats, Ints, number_within
 
@@ -41,7 +42,6 @@ class StudentMixture(NamedTuple):
 
     def quantile(self, p: float) -> Floats:
         from scipy.optimize.elementwise import bracket_root, find_root
-        from scipy.special import stdtr
 
         weight, location, scale, degrees = (part.reshape(-1, part.shape[-1]) for part in self)
 

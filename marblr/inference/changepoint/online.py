@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
+import numba
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -74,6 +75,7 @@ class ChangepointFilter:
         )
         self._settings = Settings(model.hazard, model.beta_run, model.beta_param, self.sweeps)
         self._point, self._latest = np.zeros((1, sites)), self.new_record(1, history=False)
+        _engine()  # so that the first point is as quick as the rest
 
     def update(self, y: ArrayLike) -> Step:
         """Take one time's values, NaN where missing. A refused point leaves the filter alone."""
@@ -187,7 +189,9 @@ class ChangepointFilter:
 @cache
 def _engine() -> Callable[..., None]:
     """The engine's machine code. Finding it by its arguments' types takes longer than a step."""
-    example = ChangepointFilter(ChangepointModel(Constant()))
-    example.extend([0.0])
-    compiled: Callable[..., None] = advance.compile(advance.signatures[0])  # type: ignore[attr-defined]
+    designs = [Constant().design(1)]
+    record = new_record(1, 1, 1, 1, history=False)
+    example = Settings(0.5, 0.0, 0.0, 1), new_bank(designs), *new_state(designs, 1, 1)
+    types = tuple(map(numba.typeof, (*example, np.zeros((1, 1)), record)))
+    compiled: Callable[..., None] = advance.compile(types)  # type: ignore[attr-defined]
     return compiled

@@ -8,6 +8,7 @@ T and C are as in `variational`. The constants make it the log evidence's bound 
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import digamma, gammaln
 
 from marblr.models.segments import Design
 from marblr.support.arrays import Floats
@@ -67,8 +68,6 @@ class Segment(NamedTuple):
 
 def elbo(fit: NormalInverseGamma, segment: Segment, beta: float) -> float:
     """The lower bound that `fit` gives on the log normaliser of the segment's β-posterior."""
-    from scipy.special import digamma, gammaln
-
     (mean, cov, a, b), design, x = fit, segment.design, segment.x
     k = segment.sites * beta / 2
     error = segment.y - x @ mean

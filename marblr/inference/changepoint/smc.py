@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from marblr.inference.changepoint.cloud import Cloud
+from marblr.inference.changepoint.cloud import Cloud, log_gain
 from marblr.inference.changepoint.posterior import Segment
 from marblr.models.changepoint import refuse_improper
 from marblr.support.arrays import Seed
@@ -70,3 +70,19 @@ def by_smc(
         )
         for chain in range(chains)
     ]
+
+
+def with_tails(cloud: Cloud, segment: Segment, beta: float, draws: int, seed: Seed = None) -> Cloud:
+    """The same posterior, from its equally weighted draws pooled with `draws` from the prior.
+
+    An outlier's predictive density comes from the far tails, where posterior draws never fall.
+    Each draw is weighted by the posterior's density over that of the pool.
+    """
+    rng, design = np.random.default_rng(seed), segment.design
+    variance = design.b0 / np.maximum(rng.gamma(design.a0, size=draws), 1e-100)
+    sd = np.sqrt(np.outer(design.prior_variance, variance))
+    coefs = np.hstack([cloud.coefs, rng.normal(design.prior_mean[:, None], sd)])
+    variance = np.r_[cloud.variance, variance]
+    log_prior_ratio = cloud.log_normaliser - log_gain(segment, beta, coefs, variance)
+    log_pool = np.logaddexp(np.log(len(cloud.weight)), np.log(draws) + log_prior_ratio)
+    return Cloud.of(coefs, variance, cloud.log_normaliser - log_pool)

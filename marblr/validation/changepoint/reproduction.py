@@ -12,7 +12,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from marblr.inference.changepoint.filtering import FilteredSeries, filter_changepoints
-from marblr.models.changepoint_defaults import Scaling, default_model
+from marblr.models.changepoint_defaults import Scaling, model_for
 from marblr.support.arrays import Floats
 from marblr.validation.changepoint.scoring import f1_score, far_from
 
@@ -57,7 +57,7 @@ class ChangepointReproduction:
 def with_defaults(series: Floats, *, robust: bool = True) -> FilteredSeries:
     values = series.reshape(len(series), -1)
     standardised = Scaling.of(values).apply(values)
-    return filter_changepoints(default_model(*standardised.shape, robust=robust), standardised)
+    return filter_changepoints(model_for(standardised, robust=robust), standardised)
 
 
 def score_fits(

@@ -18,8 +18,8 @@ from numpy.typing import ArrayLike
 from marblr.models.segments import Design, SegmentModel
 from marblr.support.arrays import Floats, Ints, Seed, count_at_least, number_within
 
-# The filters square values, and multiply the squares by prior variances.
-LARGEST_VALUE = 1e100
+# The filters square the product of a lagged value and its coefficient.
+LARGEST_VALUE = 1e50
 
 
 class SimulatedSeries(NamedTuple):

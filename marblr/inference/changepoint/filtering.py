@@ -14,9 +14,6 @@ from marblr.support.arrays import Floats, Ints, count_at_least
 from marblr.support.compiled import kernel
 from marblr.support.progress import progress_bar
 
-# About a tenth of a second's work, in units of one run meeting one site of one point.
-_CHUNK = 5_000_000
-
 
 @dataclass(frozen=True, repr=False)
 class FilteredSeries:
@@ -117,14 +114,7 @@ def filter_changepoints(
     length, sites = values.shape
     slots = length if keep is None else min(count_at_least("keep", keep, 1), length)
     online = ChangepointFilter(model, sites, keep=slots, window=window, sweeps=sweeps)
-    runs = slots * len(model.segments)
-    record = online.new_record(length, history=history)
-    chunk = 1 + _CHUNK // (runs * sites * (window * sweeps if model.beta_param else 1))
-    with progress_bar(length, "filtering", show=progress) as bar:
-        for first in range(0, length, chunk):
-            block = values[first : first + chunk]
-            online.extend(block, record.rows(first, first + chunk))
-            bar.update(len(block))
+    record = online.extend(values, online.new_record(length, history=history), progress=progress)
     if not np.isfinite(record.log_score).all():
         raise ValueError(
             f"the filter overflowed at row {np.argmin(np.isfinite(record.log_score))}: "

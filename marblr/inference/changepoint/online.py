@@ -23,8 +23,11 @@ from marblr.inference.changepoint.state import (
 from marblr.models.changepoint import LARGEST_VALUE, ChangepointModel, as_series
 from marblr.models.segments import Constant
 from marblr.support.arrays import Floats, Ints, count_at_least
+from marblr.support.progress import progress_bar
 
 KEEP, WINDOW = 64, 32
+# About a tenth of a second's work, in meetings of one run with one site of one point.
+_CHUNK = 5_000_000
 
 
 class Step(NamedTuple):
@@ -92,7 +95,9 @@ class ChangepointFilter:
             record.map_start.item(),
         )
 
-    def extend(self, series: ArrayLike, into: Record | None = None) -> Record:
+    def extend(
+        self, series: ArrayLike, into: Record | None = None, *, progress: bool = False
+    ) -> Record:
         """Take several times at once, and return what was found at each.
 
         `into` is for a caller that gathers blocks in consecutive rows of one `new_record`.
@@ -101,7 +106,13 @@ class ChangepointFilter:
         record = into or self.new_record(len(values), history=False)
         if record.forecast.shape != values.shape:
             raise ValueError(f"the record has {len(record.forecast)} rows, not {len(values)}")
-        advance(self._settings, self._bank, self._state, self._scratch, values, record)
+        revisits = len(self._state.window_time) * self.sweeps if self.model.beta_param else 1
+        chunk = 1 + _CHUNK // (self._state.prob.size * self.sites * revisits)
+        with progress_bar(len(values), "filtering", show=progress) as bar:
+            for first in range(0, len(values), chunk):
+                block, rows = values[first : first + chunk], record.rows(first, first + chunk)
+                advance(self._settings, self._bank, self._state, self._scratch, block, rows)
+                bar.update(len(block))
         return record
 
     def new_record(self, length: int, *, history: bool) -> Record:

@@ -21,7 +21,7 @@ from marblr.validation.changepoint.reproduction import (
 )
 from marblr.validation.changepoint.scoring import far_from
 
-CHARGE_BEGAN, CHARGE_MARGIN = np.datetime64("2003-02-17"), 14
+CHARGE_BEGAN, CHARGE_MARGIN = np.datetime64("2003-02-17"), 5
 
 
 def london(

@@ -33,7 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--regret-budget",
         type=float,
         metavar="FRACTION",
-        help="the widest prior that is bound to lose at most this fraction of the locked model's "
+        help="the widest prior whose regret bound is this fraction of the locked model's expected "
         "loss; it is sized on the features of all rows, later ones included",
     )
     budget.add_argument("--alpha", type=float, help="its chance of a shift; 0 gives BLR")

@@ -107,6 +107,8 @@ def _read_scores(table: Table, column: str) -> Floats:
 
 def _holds_numbers(table: Table, column: str) -> bool:
     """A mixed column is refused: a vote would let later rows change how earlier ones are read."""
+    if table.cells.dtypes.iloc[table.position(column)] == "category":
+        return False
     text = table.text(column)
     filled = ~cells.is_missing(text)
     numeric = text.str.fullmatch(cells.NUMBER).to_numpy()

@@ -118,5 +118,5 @@ def describe_clipping(rows: int) -> str:
     return f"scores clipped to [{SCORE_BOUND:.5f}, {1 - SCORE_BOUND:.5f}] in {rows:,} row(s)"
 
 
-def _listed(names: Names) -> Sequence[str]:
-    return [names] if isinstance(names, str) else names
+def _listed(names: Names | None) -> Sequence[str]:
+    return [names] if isinstance(names, str) else [] if names is None else names

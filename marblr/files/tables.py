@@ -170,7 +170,9 @@ def read_table(source: Source, *, expected: Sequence[str] = (), sheet: str | Non
         sheet: the sheet of a workbook, where more than one could be meant.
     """
     if isinstance(source, pd.DataFrame):
-        table = Table(source, "the DataFrame")
+        indexed = set(map(fold, source.index.names)) - set(map(fold, source.columns))
+        frame = source.reset_index() if indexed.intersection(map(fold, expected)) else source
+        table = Table(frame, "the DataFrame")
     elif isinstance(source, str | os.PathLike):
         table = _read_file(Path(source).expanduser(), expected, sheet)
     else:

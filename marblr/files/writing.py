@@ -40,6 +40,7 @@ def write_table(table: Table, name: str, values: Floats, target: str | os.PathLi
     check_target(target, table.path)
     check_format(target, len(table))
     frame, suffix = table.cells.assign(**{name: values}), Path(target).suffix.lower()
+    frame = frame.infer_objects()  # a workbook's cells come as objects
     with atomic_path(target) as scratch:
         if suffix in PARQUET:
             mixed = {column: "str" for column, kind in frame.dtypes.items() if kind == "O"}

@@ -94,8 +94,8 @@ class Revision:
         if by is None or by == "batch":
             groups = None if by is None else self.times
         elif by == "window":
-            ordered, count = np.sort(self.times), int(np.clip(len(self.times) // 50, 1, 24))
-            starts = np.unique(ordered[np.arange(count) * len(ordered) // count])
+            ordered, count = np.sort(self.times), min(-(-len(self.times) // 50), 24)
+            starts = np.unique(ordered[np.arange(count) * len(ordered) // max(count, 1)])
             groups = starts[np.searchsorted(starts, self.times, side="right") - 1]
         else:
             codes, levels = self.records.table.categories(by)
@@ -133,7 +133,8 @@ class Revision:
 
     def describe_rows(self) -> str:
         rows, pending = len(self.risk), int((~self._known).sum())
-        parts = [f"{rows:,} rows in {len(self.schedule.labels):,} batches"]
+        batches = len(self.schedule.labels)
+        parts = [f"{rows:,} row{'s' * (rows > 1)} in {batches:,} batch{'es' * (batches > 1)}"]
         if pending:
             parts.append(f"{pending:,} with no outcome were predicted but not scored")
         if self.records.design.clipped:

@@ -48,7 +48,7 @@ def revise(
         delay: how long every outcome takes: a number (of days, if the times are dates), or
             text such as "30d", "2w", "6mo" or "1y".
         model: a prior to use in place of the bank.
-        regret_budget: use the widest prior whose Type I regret is bound to stay under this
+        regret_budget: use the widest prior whose Type I regret bound is at most this
             fraction of the locked model's expected loss. The bound is for these very rows, so
             this prior depends on all of their features, though on none of their outcomes.
         alpha, delta2: that prior's shifts, as for `MarBLR`.

@@ -64,7 +64,7 @@ def plan(
 
 def add_delay(times: NDArray[Any], delay: Delay) -> NDArray[Any]:
     """A bare number is days if the times are dates, and otherwise in the times' own unit."""
-    spelled = re.fullmatch(r"(\d+) *(h|d|w|mo|y)[a-z]*", str(delay).strip().lower())
+    spelled = re.fullmatch(r"(\d{1,5}) *(h|d|w|mo|y)[a-z]*", str(delay).strip().lower())
     if times.dtype.kind != "M" and (spelled or isinstance(delay, timedelta)):
         raise ValueError(f"the times are numbers, so give the delay as a number, not {delay!r}")
     offset: Any
@@ -77,7 +77,7 @@ def add_delay(times: NDArray[Any], delay: Delay) -> NDArray[Any]:
             raise ValueError(
                 f"the delay must be a number, or like 30d, 2w, 6mo or 1y, but is {delay!r}"
             ) from None
-        amount = number_within("the delay", amount, 0)
+        amount = number_within("the delay", amount, 0, 1e5 if times.dtype.kind == "M" else np.inf)
         if times.dtype.kind != "M":
             # Rounding must not let 0.7 + 0.1 arrive before 0.8.
             total = times + amount

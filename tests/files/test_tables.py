@@ -67,7 +67,7 @@ def test_workbooks_parquet_and_frames_read_as_the_clean_file(tmp_path):
     with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
         pd.DataFrame({"about": ["A cover sheet"]}).to_excel(book, sheet_name="About")
         frame.to_excel(book, sheet_name="Data", startrow=3, startcol=1, index=False)
-    for source in (frame, tmp_path / "a.parquet", tmp_path / "a.xlsx"):
+    for source in (frame, frame.set_index("time"), tmp_path / "a.parquet", tmp_path / "a.xlsx"):
         stream = mb.read_stream(source, covariates=["age", "site"])
         assert_clean(stream)
         assert stream.coef_names[2:] == ("age", "site[East]", "site[South]")

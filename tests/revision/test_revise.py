@@ -78,7 +78,7 @@ def test_the_schedule_counts_gaps_only_with_a_period():
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"delay": -1}, "at least 0"),
+        ({"delay": -1}, "delay must be a finite number"),
         ({"delay": "soon"}, "like 30d"),
         ({"outcome_time": "early"}, "row 0, column 'early'.*before"),
         ({"outcome_time": "age"}, "must be a date"),

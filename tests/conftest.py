@@ -1,6 +1,9 @@
 from pathlib import Path
 
+import matplotlib
 import pytest
+
+matplotlib.use("agg")
 
 
 @pytest.fixture(scope="session")

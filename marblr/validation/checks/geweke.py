@@ -23,7 +23,6 @@ def geweke_test(
     *,
     steps: int = 20_000,
     seed: Seed = 0,
-    sampler_class: type[Sampler] = Sampler,
 ) -> Outcome:
     """Test one of `KERNELS`. Each includes the slide, and "slice" includes "metropolis"."""
     if kernel not in KERNELS:
@@ -34,7 +33,7 @@ def geweke_test(
         theta, shift = model.draw_path(design.n_batches, rng)
         fresh.append(_quantities(model, design, theta, shift, draw_outcomes(design, theta, rng)))
 
-    sampler = sampler_class(model, design, kernel == "gibbs", rng)
+    sampler = Sampler(model, design, kernel == "gibbs", rng)
     sampler.place(theta, shift)
     # Short windows and thinned candidates, which long streams use and short ones would not.
     window = max(sampler.n_batches // 2, 1)

@@ -72,7 +72,7 @@ def agreement(check: str, subject: str, first: Estimates, second: Estimates) -> 
     p_values = 2 * stats.t.sf(distance, dof)
     worst = int(p_values.argmin())
     detail = f"worst of {len(names)}: {names[worst]}, {distance[worst]:.1f} errors apart"
-    return Outcome(check, subject, min(1.0, p_values[worst] * len(names)), detail)
+    return Outcome(check, subject, np.minimum(p_values[worst] * len(names), 1), detail)
 
 
 def _draw(

@@ -1,0 +1,140 @@
+"""Each check passes the right samplers, and catches a planted fault."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import marblr as mb
+from marblr.cli.main import main
+from marblr.inference.logistic import mcmc
+from marblr.validation.checks import suite
+from marblr.validation.checks.enumeration import (
+    enumerate_shifts,
+    estimates_from_draws,
+    estimates_from_smoother,
+)
+from marblr.validation.checks.geweke import KERNELS, geweke_test
+from marblr.validation.checks.outcomes import Estimate, agreement
+from marblr.validation.checks.pairwise import last_batch_estimates, pairwise_agreement
+
+MODEL = suite.MODELS[1]
+STREAM = mb.simulate_scores(5, 8, theta=np.repeat([[-1, 1], [2, 0.5]], [4, 1], axis=0), seed=0)
+HERE = mb.Runner(workers=1, progress=False)
+FAULTS = ["wrong jump variance", "ignored data", "shift off by one", "biased Pólya-Gamma draws"]
+
+
+@pytest.fixture
+def plant(monkeypatch):
+    """Breaks the Gibbs sampler from within, in one way."""
+    sweep, draw = mcmc.sweep_paths, mcmc.draw_polya_gamma
+
+    def tampered(change, target, *rest):
+        return sweep(target._replace(**change(target)), *rest)
+
+    def late(target, plan, paths, *rest):
+        accepted = sweep(target, plan, paths, *rest)
+        for count, start in zip(paths.count, paths.start, strict=True):
+            if count > 1 and start[count - 1] < len(target.offsets) - 2:
+                start[1:count] += 1
+            elif count > 1 and start[1] > 1:
+                start[1:count] -= 1
+        return accepted
+
+    replacements = [
+        ("sweep_paths", partial(tampered, lambda target: {"delta2": target.delta2 / 6})),
+        ("sweep_paths", partial(tampered, lambda target: {"terms": 0 * target.terms})),
+        ("sweep_paths", late),
+        ("draw_polya_gamma", lambda logits, rng: 1.6 * draw(logits, rng)),
+    ]
+    return lambda fault: monkeypatch.setattr(mcmc, *replacements[FAULTS.index(fault)])
+
+
+def gibbs(model, stream, rng, draws=20, thin=3):
+    return mb.sample(model, stream, draws, 1, rng, "gibbs", warmup=15, thin=thin, cores=1)
+
+
+@pytest.fixture(scope="module")
+def listed():
+    return enumerate_shifts(MODEL, STREAM)
+
+
+@pytest.mark.parametrize("fault", [None, *FAULTS])
+class TestPlantedFaults:
+    @pytest.fixture(autouse=True)
+    def _planted(self, plant, fault):
+        if fault:
+            plant(fault)
+
+    def test_calibration(self, fault):
+        design = mb.simulate_scores(5, 12, seed=0)
+        found = mb.calibrate(MODEL, design, sampler=gibbs, replicates=150, runner=HERE)
+        assert found.failures.empty
+        assert found.passed == (fault is None), found
+
+    def test_geweke(self, fault):
+        found = geweke_test(MODEL, mb.simulate_scores(5, 2, seed=0), "gibbs", steps=4000)
+        assert found.p_value >= 0
+        assert found.passed == (fault is None), found
+
+    def test_enumeration_and_agreement(self, fault, listed):
+        draws = gibbs(MODEL, STREAM, 0, draws=3000, thin=1)
+        grid = mb.run_filter(MODEL, STREAM, "grid")
+        for found in (
+            agreement("enumeration", "gibbs", listed, estimates_from_draws(draws)),
+            *pairwise_agreement({"grid": grid, "gibbs": draws}, ""),
+        ):
+            assert found.p_value >= 0
+            assert found.passed == (fault is None), found
+
+
+@pytest.mark.parametrize("kernel", KERNELS[1:])
+@pytest.mark.parametrize("model", suite.MODELS, ids=["BLR", "MarBLR"])
+def test_the_fitted_kernels_pass_geweke(model, kernel):
+    assert geweke_test(model, mb.simulate_scores(5, 2, seed=0), kernel, steps=4000).passed
+
+
+def test_grid_and_smc_match_enumeration(listed):
+    for estimates in (
+        estimates_from_smoother(mb.smooth(MODEL, STREAM, "grid")),
+        last_batch_estimates(mb.run_filter(MODEL, STREAM, "grid")),
+        last_batch_estimates(mb.run_filter(MODEL, STREAM, "smc", particles=512)),
+    ):
+        assert agreement("enumeration", "", listed, estimates).passed
+
+
+class Deaf:
+    """Returns the prior, whatever it sees."""
+
+    def __init__(self, model):
+        self.mean, self.cov = model.theta_init, model.sigma_init
+
+    def predict(self, features):
+        return np.full(len(features), 0.5)
+
+    def update(self, features, outcomes):
+        pass
+
+
+def test_filters_can_be_calibrated_and_only_the_likelihood_catches_a_deaf_one():
+    calibrate = partial(mb.calibrate, design=STREAM, replicates=120, runner=HERE)
+    assert calibrate(MODEL, method="mixture").passed
+    deaf = calibrate(suite.MODELS[0], method=Deaf).p_values
+    assert deaf["log likelihood"] < 1e-6
+    assert deaf.drop("log likelihood").min() > 1e-3
+    broken = calibrate(MODEL, method=lambda model: 1 / 0)
+    assert not broken.passed
+    assert "ZeroDivisionError" in str(broken)
+
+
+def test_a_vague_or_missing_estimate_does_not_pass():
+    for estimate in (Estimate(0, 5, 10), Estimate(np.nan, 0.01, 10)):
+        assert not agreement("", "", {"x": Estimate(0)}, {"x": estimate}).passed
+
+
+@pytest.mark.parametrize(("method", "status"), [("mixture", 0), ("paper", 1)])
+def test_the_command_exits_with_its_finding(tmp_path, capsys, method, status):
+    words = ["check", "--method", method, "--replicates", "150", "--workers", "1"]
+    assert main([*words, "--out", str(tmp_path)]) == status
+    assert ("FAILED" in capsys.readouterr().out) == bool(status)
+    assert (tmp_path / "report.html").read_text().count("<img") == 2

@@ -1,0 +1,220 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from scipy import stats
+from scipy.special import expit, log_expit, logsumexp
+
+import marblr as mb
+from marblr.inference.logistic import filtering
+from marblr.inference.logistic.results import standard_deviations
+from marblr.inference.logistic.settings import from_paper_to_mixture
+
+SETTINGS = {"paper": "paper", **from_paper_to_mixture()}
+
+
+def mean_error(fast, exact_mean, exact_sd):
+    return (abs(fast["theta_mean"].values - exact_mean) / exact_sd).mean()
+
+
+def error_against_grid(model, stream):
+    exact = mb.run_filter(model, stream, "grid")
+    sd = standard_deviations(exact["theta_cov"].values)
+    return mean_error(mb.run_filter(model, stream), exact["theta_mean"].values, sd)
+
+
+def textbook_filter(model, stream, additive, converge, spread):
+    """Equations (1) to (6), written as they are printed, with three of the departures optional."""
+    features, outcomes, offsets = stream.batches
+    mixture = [(0.0, model.theta_init, model.sigma_init)]
+    for t, (first, stop) in enumerate(pairwise(offsets)):
+        z, y = features[first:stop], outcomes[first:stop]
+        branches = []
+        for w, chance in enumerate([1 - model.alpha, model.alpha] if t else [1]):
+            fits = []
+            for log_weight, m, c in mixture:
+                c = c + w * model.delta2 * (model.sigma_init if additive else c)
+                log_evidence, mode, cov = laplace(z, y, m, c, 30 if converge else 1)
+                fits.append((log_weight + np.log(chance) + log_evidence, mode, cov))
+            branches.append(merged(fits, spread))
+        total = logsumexp([branch[0] for branch in branches])
+        mixture = [(log_weight - total, m, c) for log_weight, m, c in branches]
+        yield *merged(mixture, True)[1:], total, np.exp(mixture[1][0]) if t else 0
+
+
+def laplace(z, y, m, c, steps):
+    def information(theta):
+        return np.linalg.inv(c) + (z.T * (expit(z @ theta) * expit(-z @ theta))) @ z
+
+    theta = m
+    for _ in range(steps):
+        cov = np.linalg.inv(information(theta))
+        theta = theta + cov @ (z.T @ (y - expit(z @ theta)) - np.linalg.solve(c, theta - m))
+    height = log_expit((2 * y - 1) * (z @ theta)).sum() + stats.multivariate_normal(m, c).logpdf(
+        theta
+    )
+    return height - np.linalg.slogdet(information(theta) / (2 * np.pi))[1] / 2, theta, cov
+
+
+def merged(parts, spread):
+    log_weights, means, covs = map(np.array, zip(*parts, strict=True))
+    share = np.exp(log_weights - logsumexp(log_weights))
+    gaps = means - share @ means
+    cov = np.tensordot(share, covs, 1) + spread * (gaps.T * share) @ gaps
+    return logsumexp(log_weights), share @ means, cov
+
+
+@pytest.mark.parametrize("d", [2, 4])
+@pytest.mark.parametrize("flags", [(0, 0, 0), (1, 0, 0), (1, 1, 0), (0, 1, 1)])
+def test_engine_matches_the_printed_equations(d, flags):
+    additive, converge, spread = map(bool, flags)
+    stream = mb.simulate_scores(7, [5, 1, 300, 1, 33, 2, 64], d=d, seed=d)
+    model = mb.MarBLR(np.eye(d)[1], 0.3 * np.eye(d) + 0.1, alpha=0.3, delta2=0.8)
+    found = mb.run_filter(model, stream, mb.FilterSettings(additive, converge, False, spread, None))
+    expected = zip(*textbook_filter(model, stream, additive, converge, spread), strict=True)
+    names = ["theta_mean", "theta_cov", "log_evidence", "shift_prob"]
+    for name, values in zip(names, expected, strict=True):
+        # The engine stops Newton's method a thirtieth of an SD from the mode.
+        np.testing.assert_allclose(found[name], values, atol=1e-2 if converge else 1e-9)
+
+
+def test_paper_matches_the_stored_answers(case):
+    found = mb.run_filter(case.model, case.stream, "paper")
+    np.testing.assert_allclose(found["theta_mean"], case.paper["mean"], atol=1e-4, rtol=0)
+    np.testing.assert_allclose(found["risk"], case.paper["risk"], atol=1e-4, rtol=0)
+
+
+def test_default_is_close_to_the_stored_answers(case):
+    found = mb.run_filter(case.model, case.stream)
+    assert mean_error(found, case.exact["mean"], case.exact["sd"]) < 0.03
+    assert abs(found["risk"] - case.exact["risk"]).mean() < 2e-3
+    assert abs(found["shift_prob"] - case.exact["shift_prob"]).max() < 0.05
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("variances", "alpha", "rows", "rate", "limit"),
+    [
+        ([0.25, 0.1], 0.03, 50, 0.3, 0.03),
+        ([1, 0.1], 0.03, 50, 0.02, 0.03),
+        ([4, 1], 0, 25, 0.05, 0.03),
+        ([0.5, 0.25], 0.02, 1, 0.3, 0.05),
+    ],
+)
+def test_default_is_close_to_the_grid_on_fresh_streams(variances, alpha, rows, rate, limit, seed):
+    model = mb.MarBLR([0, 1], np.diag(variances), alpha, 1)
+    design = mb.simulate_scores(40, rows, event_rate=rate, seed=seed)
+    assert error_against_grid(model, model.simulate(design, seed=seed).stream) < limit
+
+
+def test_default_tends_to_exact_as_the_prior_narrows(stream):
+    assert error_against_grid(mb.MarBLR([0, 1], 0.01 * np.eye(2), 0.2, 1), stream) < 1e-3
+
+
+@pytest.mark.parametrize("method", SETTINGS.values(), ids=SETTINGS)
+def test_stepping_equals_a_whole_run(model, stream, method, monkeypatch):
+    monkeypatch.setattr(filtering, "_WORK_PER_CALL", 1e4)  # several calls, too
+    whole, online = mb.run_filter(model, stream, method), mb.OnlineFilter(model, method)
+    for t, rows in enumerate(map(slice, stream.batches.offsets, stream.batches.offsets[1:])):
+        np.testing.assert_allclose(online.predict(stream.features[rows]), whole["risk"][rows])
+        log_evidence = online.update(stream.features[rows], stream.outcomes[rows])
+        found = [log_evidence, online.shift_prob, online.mean, online.cov]
+        names = ["log_evidence", "shift_prob", "theta_mean", "theta_cov"]
+        for name, value in zip(names, found, strict=True):
+            np.testing.assert_allclose(value, whole[name][t])
+
+
+def test_a_rejected_update_changes_nothing(model):
+    online = mb.OnlineFilter(model)
+    before = online.state.copy()
+    for features, outcomes in (([[1, 0]], [2]), ([[1, 1e200]], [0]), ([[1, 0, 0]], [1])):
+        with pytest.raises(ValueError, match=r"features|outcomes"):
+            online.update(features, outcomes)
+    assert (online.state == before).all()
+
+
+@pytest.mark.parametrize("method", ["mixture", "paper", "grid"])
+class TestEveryFilter:
+    def test_risks_never_see_their_own_or_later_outcomes(self, model, stream, method):
+        flipped = stream.with_outcomes(abs(stream.outcomes - (stream.batch_index >= 5)))
+        one, other = (mb.run_filter(model, s, method)["risk"].values for s in (stream, flipped))
+        early = stream.batch_index <= 5
+        np.testing.assert_allclose(one[early], other[early], atol=1e-5 * (method == "grid"), rtol=0)
+        assert abs(one - other)[~early].min() > 1e-3
+
+    def test_row_order_does_not_matter(self, model, stream, method):
+        order = np.random.default_rng(0).permutation(stream.n_rows)
+        parts = stream.features[order], stream.outcomes[order], stream.batch_index[order]
+        one, other = (mb.run_filter(model, s, method) for s in (stream, mb.Stream(*parts)))
+        np.testing.assert_allclose(one["theta_mean"], other["theta_mean"], atol=1e-4)
+        np.testing.assert_allclose(one["risk"][order], other["risk"], atol=1e-4)
+
+    def test_units_do_not_matter(self, model, stream, method):
+        units = np.array([1, 1e5])
+        rescaled = mb.MarBLR(
+            model.theta_init / units, model.sigma_init / np.outer(units, units), 0.2, 1.2
+        )
+        other = mb.Stream(stream.features * units, stream.outcomes, stream.batch_index)
+        expected = mb.run_filter(model, stream, method)["theta_mean"]
+        found = mb.run_filter(rescaled, other, method)["theta_mean"] * units
+        np.testing.assert_allclose(found, expected, atol=1e-5)
+
+    @pytest.mark.parametrize(("alpha", "delta2"), [(0, 1), (1, 0.5), (0.3, 0)])
+    def test_shifts_that_the_data_cannot_inform(self, stream, method, alpha, delta2):
+        found = mb.run_filter(mb.MarBLR([0, 1], np.eye(2), alpha, delta2), stream, method)
+        np.testing.assert_allclose(found["shift_prob"], [0] + [alpha] * 7, atol=1e-9)
+
+
+def hard_problems():
+    rng = np.random.default_rng(5)
+    x = rng.normal(size=400)
+    z, y, eye = np.c_[np.ones(400), x], rng.random(400) < expit(x), np.eye
+    return {
+        "one class": (z, np.zeros(400), 1e4 * eye(2)),
+        "separated": (z, x > 0, 1e4 * eye(2)),
+        "wide prior": (z, y, 1e4 * eye(2)),
+        "collinear": (np.c_[z, x], y, 1e4 * eye(3)),
+        "scaled": (z * [1, 1e5], y, eye(2)),
+        "d = 50": (np.c_[z, rng.normal(size=(400, 48))], y, 0.05 * eye(50)),
+    }
+
+
+@pytest.mark.parametrize("name", hard_problems())
+def test_default_stays_sensible_on_hard_problems(name):
+    features, outcomes, sigma = hard_problems()[name]
+    prior = np.eye(len(sigma))[1], sigma
+    for rows in (1, 40):
+        stream = mb.Stream(features, outcomes, np.arange(400) // rows)
+        for alpha in (0, 0.03, 1) if rows > 1 else (0,):
+            found = mb.run_filter(mb.MarBLR(*prior, alpha, 1), stream)
+            assert all(np.isfinite(values).all() for values in found.values())
+            np.linalg.cholesky(found["theta_cov"])
+            assert abs(found["risk"] - 0.5).max() <= 0.5
+    theta = mb.sample(mb.BLR(*prior), stream, 500, seed=0)["posterior"]["theta"]
+    gap = mb.run_filter(mb.BLR(*prior), stream)["theta_mean"][-1] - theta.mean(("chain", "draw"))
+    assert (abs(gap) / theta.std(("chain", "draw"))).mean() < (1.2 if name == "one class" else 0.2)
+
+
+def test_a_batch_of_a_million_rows(model):
+    stream = mb.simulate_scores(2, [50, 1_000_000], theta=[0.5, 0.7], seed=0)
+    last = mb.run_filter(model, stream).isel(batch=-1)
+    sd = standard_deviations(last["theta_cov"].values)
+    assert sd.max() < 0.005
+    assert (abs(last["theta_mean"] - [0.5, 0.7]) < 4 * sd).all()
+
+
+def test_smoother_is_close_to_the_stored_answers(case):
+    found = mb.smooth(case.model, case.stream, paths=2000)
+    # Monte Carlo error alone gives 0.018.
+    assert mean_error(found, case.exact["smoothed_mean"], case.exact["smoothed_sd"]) < 0.07
+    assert abs(found["shift_prob"] - case.exact["smoothed_shift_prob"]).max() < 0.08
+
+
+@pytest.mark.parametrize("alpha", [0.2, 1])
+def test_smoother_is_close_to_the_grid(stream, alpha):
+    model = mb.MarBLR([0, 1], np.diag([0.3, 0.1]), alpha, 1)
+    found, exact = (mb.smooth(model, stream, method) for method in ("mixture", "grid"))
+    sd = standard_deviations(exact["theta_cov"].values)
+    assert mean_error(found, exact["theta_mean"].values, sd) < 0.05
+    np.testing.assert_allclose(standard_deviations(found["theta_cov"].values), sd, rtol=0.07)
+    np.testing.assert_allclose(found["shift_prob"], exact["shift_prob"], atol=0.03)

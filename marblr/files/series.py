@@ -66,15 +66,35 @@ def read_series(
         return LabelledSeries(values, np.arange(len(values)), names, ignored=ignored)
 
     times = table.times(when, date_order=date_order)
+    time_name = table.columns[when] or "index"
+    if (
+        fold(time_name) == "year"
+        and times.dtype.kind == "i"
+        and (table.has("month") or table.has("quarter"))
+    ):
+        times, time_name = _calendar_dates(table), "date"
     with table.blame(when):
         refuse(pd.Series(times).duplicated(), f"comes twice; {_ONE_ROW}")
         if isinstance(source, pd.DataFrame):
             # Changepoints are positions, which must be those of the caller's own rows.
             refuse(np.r_[False, times[1:] < times[:-1]], "is out of order; sort the rows by time")
     order = np.argsort(times)
-    return LabelledSeries(
-        values[order], times[order], names, table.columns[when] or "index", ignored
-    )
+    return LabelledSeries(values[order], times[order], names, time_name, ignored)
+
+
+def _calendar_dates(table: Table) -> NDArray[Any]:
+    """Dates from a column of years and one of quarters, or of months and perhaps one of days."""
+    part = "month" if table.has("month") else "quarter"
+    month = table.text(part)
+    if part == "quarter":
+        month = month.str.lstrip("Qq").map({"1": "1", "2": "4", "3": "7", "4": "10"})
+    text = table.text("year") + "-" + month + "-" + (table.text("day") if table.has("day") else "1")
+    dates = pd.to_datetime(text, format="mixed", yearfirst=True, errors="coerce")
+    with table.blame(part):
+        # A parser that meets month 13 would take it for the day.
+        swapped = pd.to_numeric(table.text(part), errors="coerce") > 12
+        refuse(dates.isna() | swapped, "makes no date with its year")
+    return dates.to_numpy("M8[us]")
 
 
 def _counters(table: Table, kinds: Mapping[int, str], *, alone: bool) -> list[int]:

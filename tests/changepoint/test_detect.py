@@ -133,6 +133,20 @@ def test_command_reports_the_files_own_dates(table, save, dates, tmp_path, capsy
     assert len(summary["columns"]) == 1
 
 
+@pytest.mark.parametrize(
+    ("part", "values", "date"),
+    [
+        ("Month", [1, 2, 3, 4], "2005-01-01"),
+        ("month", ["Sep", "Oct", "Nov", "Dec"], "2005-09-01"),
+        ("quarter", ["Q1", "Q2", "Q3", "Q4"], "2005-01-01"),
+    ],
+)
+def test_a_date_may_be_spread_over_columns(part, values, date):
+    frame = pd.DataFrame({"Year": np.repeat(range(2000, 2010), 4), part: values * 10})
+    summary = mb.detect_changes(frame.assign(y=[0] * 20 + [1] * 20)).to_dict()
+    assert (summary["dates"], summary["columns"]) == ([date], ["y"])
+
+
 def test_command_writes_a_report_in_which_names_stay_text(table, tmp_path, capsys):
     table.rename(columns={"y": "<b>$y^$"}).to_csv(tmp_path / "y.csv", index=False)
     assert main(["detect", str(tmp_path / "y.csv"), "--out", str(tmp_path / "out")]) == 0

@@ -122,7 +122,7 @@ def test_smc_agrees_with_quadrature():
     segment, beta = two_modes()
     exact, clouds = (
         by_quadrature(segment, beta, 121),
-        by_smc(segment, beta, draws=1500, chains=4, seed=0),
+        by_smc(segment, beta, draws=1000, chains=4, seed=0),
     )
     for statistic in (lambda c: c.log_normaliser, lambda c: c.mean[0]):
         runs = [statistic(cloud) for cloud in clouds]

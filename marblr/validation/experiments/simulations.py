@@ -53,7 +53,9 @@ def reproduce_scenario(
     study = (runner or Runner()).run(task, chosen, replicates=replicates, seed=seed, label=name)
     require_results(study.results, study.failures)
 
-    training = "one training set for all" if fixed_training else "a new training set in each"
+    training = "a new training set in each"
+    if fixed_training:
+        training = "one training set for all (not the authors', so their figures may lie outside)"
     design = (
         f"Simulated data. Replicates of each setting: {replicates}, with {training}; "
         f"{min(exact_replicates, replicates)} with exact inference. "

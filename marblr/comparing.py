@@ -4,7 +4,6 @@ import html
 import json
 import os
 from abc import ABC, abstractmethod
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, overload
@@ -16,7 +15,7 @@ from marblr.models.changepoint import ChangepointModel
 from marblr.models.logistic import MarBLR
 from marblr.models.stream import Stream
 from marblr.support.arrays import Seed
-from marblr.support.atomic import atomic_path
+from marblr.support.atomic import atomic_path, write_texts
 from marblr.validation.changepoint.comparison import ChangepointComparison, compare_changepoints
 from marblr.validation.comparison.compare import FilterComparison, compare_filters
 
@@ -38,14 +37,10 @@ class _Reported(ABC):
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Write `report.html`, `summary.json` and `results.nc`; return the report's path."""
         folder = Path(folder)
-        with ExitStack() as all_or_none:
-            report, summary, results = (
-                all_or_none.enter_context(atomic_path(folder / name))
-                for name in ("report.html", "summary.json", "results.nc")
-            )
-            report.write_text(self.to_html(), encoding="utf-8")
-            summary.write_text(json.dumps(self.to_dict(), indent=2) + "\n", encoding="utf-8")
+        summary = json.dumps(self.to_dict(), indent=2) + "\n"
+        with atomic_path(folder / "results.nc") as results:
             self.to_datatree().to_netcdf(results, engine="h5netcdf")
+            write_texts(folder, {"report.html": self.to_html(), "summary.json": summary})
         return folder / "report.html"
 
     def _repr_html_(self) -> str:

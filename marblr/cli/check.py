@@ -1,6 +1,7 @@
 """`marblr check`: evidence that the exact references are right."""
 
 import argparse
+from collections.abc import Iterator
 from pathlib import Path
 
 from marblr.cli.runner_options import add_runner_arguments, runner_from
@@ -37,14 +38,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     from marblr.reports.checks import checks_page
     from marblr.support.arrays import count_at_least
-    from marblr.support.atomic import atomic_path
+    from marblr.support.atomic import write_texts
     from marblr.validation.checks import suite
     from marblr.validation.checks.calibration import Calibration
+    from marblr.validation.checks.outcomes import Outcome
 
     seed, runner = count_at_least("--seed", arguments.seed, 0), runner_from(arguments)
     replicates = count_at_least("--replicates", arguments.replicates, 20)
     chosen = [*(arguments.only or []), *(["calibration"] if arguments.method else [])] or _CHECKS
-    checks = {
+    checks: dict[str, Iterator[Outcome | Calibration]] = {
         "enumeration": suite.run_enumeration(seed),
         "agreement": suite.run_agreement(seed),
         "geweke": suite.run_geweke(seed, runner),
@@ -65,9 +67,8 @@ def run(arguments: argparse.Namespace) -> int:
                 flush=True,
             )
 
+    write_texts(arguments.out, {"report.html": checks_page(outcomes, calibrations)})
     report = arguments.out / "report.html"
-    with atomic_path(report) as scratch:
-        scratch.write_text(checks_page(outcomes, calibrations), encoding="utf-8")
     failed = sum(not outcome.passed for outcome in outcomes)
     print(f"\n{len(outcomes) - failed} of {len(outcomes)} checks passed. Report: {report}")
     return int(failed > 0)

@@ -10,14 +10,12 @@ from marblr.files.series import read_series
 from marblr.files.tables import read_table
 from marblr.reports.changepoints_reproduced import findings, reproduction_page, score_table
 from marblr.support.arrays import Floats, count_at_least
-from marblr.support.atomic import atomic_path
+from marblr.support.atomic import write_texts
 from marblr.validation.changepoint.ar_outliers import ar_outliers
 from marblr.validation.changepoint.london import london
 from marblr.validation.changepoint.reproduction import ChangepointReproduction
 from marblr.validation.changepoint.well_log import well_log
 from marblr.validation.runner import Runner
-
-NAMES = ("well-log", "ar-outliers", "london")
 
 WELL_LOG_URL = (
     "https://raw.githubusercontent.com/alan-turing-institute/TCPD/"
@@ -33,9 +31,7 @@ def run(arguments: Namespace, runner: Runner) -> int:
         "results.csv": found.summary.to_csv(index=False),
         "report.html": reproduction_page(found),
     }
-    for name, text in files.items():
-        with atomic_path(arguments.out / name) as scratch:
-            scratch.write_text(text, "utf-8", newline="")
+    write_texts(arguments.out, files)
     print(found.design, score_table(found).to_string(index=False), sep="\n\n", end="\n\n")
     print(*(finding.text for finding in findings(found)), sep="\n")
     print(f"Report: {arguments.out / 'report.html'}")

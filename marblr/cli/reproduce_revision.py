@@ -4,9 +4,9 @@ import sys
 from argparse import Namespace
 from typing import Any
 
-from marblr.cohorts import read_cohort
+from marblr.files.cohorts import read_cohort
 from marblr.reports.experiments import findings, reproduction_page, score_table
-from marblr.support.atomic import atomic_path
+from marblr.support.atomic import write_texts
 from marblr.validation.experiments.copd import CohortProtocol, analyse_cohort, reproduce_copd
 from marblr.validation.experiments.results import Reproduction
 from marblr.validation.experiments.simulations import reproduce_scenario
@@ -24,9 +24,7 @@ def run(arguments: Namespace, runner: Runner) -> int:
         "failures.csv": found.failures.to_csv(index=False),
         "report.html": reproduction_page(found),
     }
-    for name, text in files.items():
-        with atomic_path(arguments.out / name) as scratch:
-            scratch.write_text(text, "utf-8", newline="")
+    write_texts(arguments.out, files)
 
     print(found.design)
     for setting in found.paths["setting"].unique():

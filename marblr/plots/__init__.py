@@ -1,1 +1,5 @@
 """Every plot in the reports. Each function draws on the axes it is given, and returns them."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

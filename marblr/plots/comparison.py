@@ -54,7 +54,7 @@ def plot_errors(
         if measure in errors:
             pair = errors[[measure, f"{measure}_se"]]
             if "coef" in pair.dims:
-                pair = pair.isel(abs(pair[measure] - ideal).argmax(["coef"]))  # type: ignore[arg-type]
+                pair = pair.isel(abs(pair[measure] - ideal).argmax(["coef"]))
             value, se = pair[measure].values, pair[f"{measure}_se"].values
             value = value if ideal else abs(value)
             ax.plot(at, value, color=colours[name], marker=marker, linewidth=1.2, label=plain(name))

@@ -42,7 +42,7 @@ def time_axis(ax: Axes, labels: ArrayLike) -> NDArray[Any]:
     """Set the x axis up for these time labels, and return where each label lies on it."""
     values = np.asarray(labels)
     if values.dtype.kind == "M":
-        locator = AutoDateLocator(maxticks=8)  # type: ignore[no-untyped-call]
+        locator = AutoDateLocator(minticks=3, maxticks=8)  # type: ignore[no-untyped-call]
         ax.xaxis.set_major_locator(locator)
         ax.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
         return values

@@ -31,8 +31,8 @@ def checks_page(outcomes: Sequence[Outcome], calibrations: Sequence[Calibration]
     sections = []
     for check, rows in table.groupby("check", sort=False):
         plots = map(_rank_figure, calibrations if check == "calibration" else ())
-        blocks = [_ABOUT[str(check)], rows.drop(columns="check"), *plots]
-        sections.append(Section(str(check).capitalize(), blocks))
+        about, listed = _ABOUT[str(check)], rows.drop(columns="check")
+        sections.append(Section(str(check).capitalize(), [about, listed, *plots]))
     return render_page(
         "Are the exact references right?",
         f"A right method fails any one check by chance about once in {1 / FALSE_ALARM:,.0f} seeds.",

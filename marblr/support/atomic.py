@@ -2,8 +2,8 @@
 
 import os
 import secrets
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 
@@ -19,3 +19,10 @@ def atomic_path(target: str | os.PathLike[str]) -> Iterator[Path]:
         scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)
+
+
+def write_texts(folder: Path, texts: Mapping[str, str]) -> None:
+    """Write a file for each name. None of them appears before all are written."""
+    with ExitStack() as together:
+        for name, text in texts.items():
+            together.enter_context(atomic_path(folder / name)).write_text(text, "utf-8", newline="")

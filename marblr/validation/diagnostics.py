@@ -42,7 +42,7 @@ def diagnose(draws: xr.DataTree | xr.Dataset) -> Diagnosis:
     """Convergence of what `sample` returned, or of its posterior group."""
     from arviz_stats.base import array_stats
 
-    posterior = draws["posterior"] if isinstance(draws, xr.DataTree) else draws
+    posterior = draws["posterior"].to_dataset() if isinstance(draws, xr.DataTree) else draws
     theta = posterior["theta"].values
     series = theta.reshape(*theta.shape[:2], -1)
     blocks = np.array_split(series, -(-series.shape[2] // _SERIES_AT_ONCE), axis=2)

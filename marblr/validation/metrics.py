@@ -43,7 +43,7 @@ def risk_metrics(outcomes: ArrayLike, risks: ArrayLike) -> pd.DataFrame:
     estimates = [
         mean_estimate(-log_likelihood(y, x), least=0),
         mean_estimate((p - y) ** 2, least=0),
-        _auc(y, p),
+        auc_with_interval(y, p),
         _observed_over_expected(y, p),
         _last_coefficient(ones, y, x) if 0 < y.sum() < len(y) else Estimate(),
         _last_coefficient(np.column_stack([ones, x]), y, 0 * x) if _overlap(y, x) else Estimate(),
@@ -127,7 +127,7 @@ def _checked(outcomes: ArrayLike, risks: ArrayLike) -> tuple[Floats, Floats]:
     return binary_outcomes(outcomes, len(p)), p.clip(_TINY, 1 - _TINY)
 
 
-def _auc(y: Floats, p: Floats) -> Estimate:
+def auc_with_interval(y: Floats, p: Floats) -> Estimate:
     """With DeLong's variance, on the logit scale so that the interval stays in [0, 1]."""
     cases, controls = np.sort(p[y == 1]), np.sort(p[y == 0])
     if not (len(cases) and len(controls)):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,7 @@ from marblr.validation.comparison.errors import measure_errors
 from marblr.validation.runner import Runner
 
 _ALPHA = 0.05
+_SMC = {"particles": 1024, "runs": 4, "cores": 1}
 # The truth starts no further from the prior's mean than this, or a wide prior would decide the
 # event rate.
 _TRUE_SD = 0.3
@@ -64,7 +65,7 @@ def sweep(
         that an exact filter would show, through the reference's Monte Carlo error.
     """
     contenders = name_contenders(filters)
-    axes = {
+    axes: dict[str, list[Any]] = {
         "batch_size": [count_at_least("batch_size", n, 1) for n in np.ravel(batch_size)],
         "event_rate": [
             number_within("event_rate", p, 1e-6, 1 - 1e-6) for p in np.ravel(event_rate)
@@ -73,7 +74,7 @@ def sweep(
         "prior_sd": [number_within("prior_sd", sd, 1e-6) for sd in np.ravel(prior_sd)],
         "shift_size": [number_within("shift_size", size, 0) for size in np.ravel(shift_size)],
     }
-    regimes = {str(cell): Regime(*cell) for cell in product(*axes.values())}  # type: ignore[arg-type]
+    regimes = {str(cell): Regime(*cell) for cell in product(*axes.values())}
     task = partial(_measure, contenders, count_at_least("n_batches", n_batches, 2))
     study = (runner or Runner()).run(task, regimes, replicates=replicates, seed=seed, label="sweep")
 
@@ -114,7 +115,7 @@ def _measure(
     try:
         exact, noise = run_filter(model, stream, "grid", max_work=1e9, progress=False), 0.0
     except GridRefusal:
-        exact = run_filter(model, stream, "smc", seed=rng, runs=4, cores=1, progress=False)
+        exact = run_filter(model, stream, "smc", seed=rng, progress=False, **_SMC)
         se = exact["theta_mean_se"].values / standard_deviations(exact["theta_cov"].values)
         noise = np.sqrt(2 / np.pi * (se**2).mean())
     rows = []

@@ -8,7 +8,7 @@ from sklearn.linear_model import LogisticRegression
 
 from marblr import Stream
 from marblr.cli.main import main
-from marblr.cohorts import read_cohort
+from marblr.files.cohorts import read_cohort
 from marblr.models.cohort import simulate_copd_cohort
 from marblr.reports.experiments import findings
 from marblr.validation.experiments import copd, copd_scores

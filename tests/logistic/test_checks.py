@@ -34,7 +34,7 @@ def plant(monkeypatch):
 
     def late(target, plan, paths, *rest):
         accepted = sweep(target, plan, paths, *rest)
-        for count, start in zip(paths.count, paths.start, strict=True):
+        for count, start in zip(paths.n_segments, paths.start, strict=True):
             if count > 1 and start[count - 1] < len(target.offsets) - 2:
                 start[1:count] += 1
             elif count > 1 and start[1] > 1:
@@ -73,7 +73,7 @@ class TestPlantedFaults:
         assert found.passed == (fault is None), found
 
     def test_geweke(self, fault):
-        found = geweke_test(MODEL, mb.simulate_scores(5, 2, seed=0), "gibbs", steps=4000)
+        found = geweke_test(MODEL, mb.simulate_scores(5, 2, seed=0), "gibbs", steps=6000)
         assert found.p_value >= 0
         assert found.passed == (fault is None), found
 

@@ -26,6 +26,7 @@ from marblr.inference.logistic.skewness import (
     add_likelihood_skew,
     carry_skew,
     new_skew_space,
+    transform,
 )
 from marblr.inference.logistic.smallmatrix import copy_matrix, copy_vector, dot, multiply
 from marblr.inference.logistic.state import Mixture, copy_component, small_d, unpack
@@ -34,13 +35,13 @@ from marblr.support.arrays import Floats
 from marblr.support.compiled import inner_kernel, kernel
 from marblr.support.fastmath import exp, log
 
-# The move from mode to mean is the first term of a series. Past this many squared SDs the
-# series is not to be trusted, and expectation propagation takes over.
-_MAX_MOVE = 0.1
+# Laplace's method is the start of a series. Where its next terms are larger than these (the
+# second, times the candidate's weight), expectation propagation takes over.
+_MAX_MOVE, _MAX_BEND = 0.1, 0.015
 # A candidate is split if its skewness times the root of its relative weight is above this.
 _SPLIT_ABOVE = 0.3
 # The parts have this share of the variance, and the outer two this weight each.
-_PART_VARIANCE = 0.6
+_PART_VARIANCE = 0.7
 _OUTER_WEIGHT = 0.2
 
 
@@ -117,12 +118,12 @@ def _fit_row(mixture: Mixture, k: int, row: Floats, sign: float, work: Workspace
         log_evidence, slope, curvature = newton_step(centre, variance, sign)
     apply_rank_one(mean, cov, gain, slope, curvature, d)
     if mixture.header[at.CARRY_SKEW]:
-        # −p(1 − p)(1 − 2p), with the p(1 − p) and the y − p that the update implies.
-        third = curvature / (1 - curvature * variance) * (sign - 2 * slope)
+        # −p(1 − p)(1 − 2p) (C'z)³, with the p(1 − p) and the y − p that the update implies.
+        third = curvature * (1 - curvature * variance) ** 2 * (sign - 2 * slope)
         for a in range(small_d(mixture.axes)):
             for b in range(small_d(mixture.axes)):
                 for c in range(small_d(mixture.axes)):
-                    work.skew.third[a, b, c] = third * row[a] * row[b] * row[c]
+                    work.skew.third[a, b, c] = third * gain[a] * gain[b] * gain[c]
     return log_evidence
 
 
@@ -133,11 +134,15 @@ def _fit_batch(
     d = len(mixture.axes)
     mean, cov, fit, rows = mixture.mean[k], mixture.cov[k], work.fit, len(outcomes)
     log_evidence = fit_laplace(tiles, rows, mean, cov, mixture.header[at.CONVERGE] > 0, fit)
-    write_third_derivative(tiles, rows, work.skew.third)
-    if mixture.header[at.CORRECT_SKEW] and correct_skew(tiles, rows, fit) > _MAX_MOVE:
-        return propagate_expectations(features, outcomes, mean, cov)
-    copy_vector(fit.mean, mean, d)
-    copy_matrix(fit.cov, cov, d)
+    move, bend = correct_skew(tiles, rows, fit) if mixture.header[at.CORRECT_SKEW] else (0.0, 0.0)
+    if move > _MAX_MOVE or bend * exp(mixture.log_weight[k]) > _MAX_BEND:
+        log_evidence = propagate_expectations(features, outcomes, mean, cov)
+    else:
+        copy_vector(fit.mean, mean, d)
+        copy_matrix(fit.cov, cov, d)
+    if mixture.header[at.CARRY_SKEW]:
+        write_third_derivative(tiles, rows, work.skew.third)
+        transform(work.skew.third, cov, small_d(mixture.axes), 1.0, work.skew.third, work.skew)
     return log_evidence
 
 

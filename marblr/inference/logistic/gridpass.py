@@ -87,13 +87,13 @@ class GridRecursion:
         total = filtered.sum()
         filtered /= total
         log_evidence = peak + math.log(total)
-        shift_prob = 0.0 if shifted is None else min(np.vdot(filtered, shifted / predicted), 1.0)
+        shift_prob = 0.0 if shifted is None else float(np.vdot(filtered, shifted / predicted))
         return Step(
             log_joint - log_evidence,
             filtered,
             log_predicted,
             predicted,
-            shift_prob,
+            min(shift_prob, 1.0),
             log_evidence,
             risk,
         )

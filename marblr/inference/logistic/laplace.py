@@ -23,7 +23,7 @@ from marblr.support.arrays import Floats
 from marblr.support.compiled import inner_kernel, kernel
 
 # Newton stops once its next step is this short, in squared posterior SDs, and takes that step.
-_TOLERANCE = 1e-3
+_TOLERANCE = 2e-4
 _MAX_EVALUATIONS = 1000
 
 
@@ -91,14 +91,20 @@ def fit_laplace(
 
 
 @inner_kernel
-def correct_skew(tiles: Tiles, rows: int, fit: Fit) -> float:
-    """Move a converged fit from the mode to the mean; return the distance in squared SDs."""
-    d, pull = len(tiles.axes), fit.gradient
+def correct_skew(tiles: Tiles, rows: int, fit: Fit) -> tuple[float, float]:
+    """Move a converged fit from the mode to the mean.
+
+    Returns the sizes of what Laplace's method leaves out: that move in squared SDs, and
+    Σ p(1 − p)(z'Cz)², which is of the order of the covariance's relative error.
+    """
+    d, pull, bend = len(tiles.axes), fit.gradient, 0.0
     for j in range(d):
         pull[j] = 0.0
     for tile in range(tile_count(rows)):
         span, columns = tile_span(rows, tile), tiles.features[tile]
         project_cov(columns, span, fit.cov, tiles.spread, d)
+        for i in range(span):
+            bend += tiles.second[tile, i] * tiles.spread[i] ** 2
         for j in range(d):
             entry = 0.0
             for i in range(span):
@@ -107,7 +113,7 @@ def correct_skew(tiles: Tiles, rows: int, fit: Fit) -> float:
     distance = multiply(fit.cov, pull, fit.step, d)
     for j in range(d):
         fit.mean[j] += fit.step[j]
-    return distance
+    return distance, bend
 
 
 @inner_kernel

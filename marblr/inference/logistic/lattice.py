@@ -44,7 +44,7 @@ class Lattice:
 
     def shift(self, mass: Floats) -> Floats:
         """Where `mass` is after a shift, less what leaves the box. It is its own transpose."""
-        moved = self._jumps[0] @ mass
+        moved: Floats = self._jumps[0] @ mass
         if len(self._jumps) == 1:
             return moved
         moved[moved < np.exp(FLOOR)] = 0

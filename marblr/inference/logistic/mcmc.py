@@ -25,6 +25,9 @@ _DRAWS_FOR_SITES = 24
 _WARMUP_ROUND = 50
 # A compiled call reads at most about this many numbers, so that Ctrl-C is heard.
 _WORK_PER_CALL = 1e8
+# By the least acceptance rate: whether to slice, sweeps for each draw, draws for each Gibbs sweep.
+_STATIC_TUNING = {0.9: (False, 1, 200), 0.7: (True, 1, 50), 0.4: (True, 3, 10), 0: (True, 8, 2)}
+_SHIFTING_TUNING = {0.9: (False, 3, 20), 0.75: (True, 4, 10), 0: (True, 8, 2)}
 
 
 class Block(NamedTuple):
@@ -66,7 +69,7 @@ class Sampler:
         start = np.concatenate([[0], np.flatnonzero(shift[: self.n_batches])])
         level = np.linalg.solve(self.model.scale, (theta[start] - self.model.theta_init).T).T
         self.path = empty_paths(1, self.n_batches, self.model.d)
-        self.path.count[0] = count = len(start)
+        self.path.n_segments[0] = count = len(start)
         self.path.start[0, :count], self.path.level[0, :count] = start, level
 
     def warm_up(self, iterations: int, tick: Tick) -> None:
@@ -100,12 +103,14 @@ class Sampler:
         for part, present in zip(paths, self.path, strict=True):
             part[0] = present[0]
         acceptance = sweep_paths(target, plan, paths, sweeps, True, log_likelihood, self.rng)
-        self.path = Paths(paths.count[-1:], paths.start[-1:], paths.level[-1:])
+        self.path = Paths(paths.n_segments[-1:], paths.start[-1:], paths.level[-1:])
         return Block(paths, log_likelihood, acceptance)
 
     def _retune(self, blocks: list[Block]) -> None:
         per_block = math.ceil(_DRAWS_FOR_SITES / len(blocks))
-        recent = [take_paths(b.paths, np.arange(len(b.paths.count))[-per_block:]) for b in blocks]
+        recent = [
+            take_paths(b.paths, np.arange(len(b.paths.n_segments))[-per_block:]) for b in blocks
+        ]
         logits = np.concatenate([path_logits(self.rows, self.offsets, p) for p in recent])
         self.terms = self._terms(*fit_sites(logits, self.rows.sign))
 
@@ -113,13 +118,14 @@ class Sampler:
         acceptance, window = trial.acceptance, self.plan.window
         if acceptance < 0.5:
             # Shorter stretches are accepted more often, as long as each still holds some shifts.
-            window = min(window, max(window // 3, 3 * self.n_batches // int(self.path.count[0])))
-        self.plan = self.plan._replace(window=window, slices=acceptance < 0.75)
-        self.sweeps = 1 if acceptance > 0.8 else 2 if acceptance > 0.6 else 4
-        self.sweeps *= 1 if self.model.is_static else 3
-        self.draws_per_gibbs = 200 if acceptance > 0.8 else 20 if acceptance > 0.5 else 2
-        if not self.model.is_static:
-            self.draws_per_gibbs = min(self.draws_per_gibbs, 20)
+            window = min(
+                window, max(window // 3, 3 * self.n_batches // int(self.path.n_segments[0]))
+            )
+        tuning = _STATIC_TUNING if self.model.is_static else _SHIFTING_TUNING
+        slices, self.sweeps, self.draws_per_gibbs = next(
+            moves for least, moves in tuning.items() if acceptance >= least
+        )
+        self.plan = self.plan._replace(window=window, slices=slices)
 
     def _terms(self, omega: Floats, kappa: Floats) -> Floats:
         return cumulative_terms(self.rows, self.offsets, omega, kappa)

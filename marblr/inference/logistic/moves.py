@@ -72,9 +72,9 @@ def sweep_paths(
     fit = np.empty(capacity)
     accepted = tried = 0
     for p in range(n_paths):
-        path, count = Path(paths.start[p], paths.level[p], fit), paths.count[p]
+        path, count = Path(paths.start[p], paths.level[p], fit), paths.n_segments[p]
         if in_series and p > 0:
-            count = paths.count[p - 1]
+            count = paths.n_segments[p - 1]
             for i in range(count):
                 set_segment(path, i, paths.start[p - 1, i], paths.level[p - 1, i], fit[i])
         else:
@@ -89,7 +89,7 @@ def sweep_paths(
                 if plan.slices:
                     _slice(target, path, count, first, last, space, rng)
             _slide(target, plan, path, count, space.logits, rng)
-        paths.count[p] = count
+        paths.n_segments[p] = count
         if in_series:
             log_likelihood[p] = 0.0
             for i in range(count):

@@ -60,7 +60,7 @@ class ParticleFilter:
 
     def step(self, t: int) -> tuple[Floats, float, float]:
         """Take in batch t; return its risks, its log evidence and the probability of a shift."""
-        if self.alpha and self.paths.count.max() == self.paths.start.shape[1]:
+        if self.alpha and self.paths.n_segments.max() == self.paths.start.shape[1]:
             self.paths = take_paths(self.paths, self.everyone, self.spare)
         alpha = self.alpha if t else 0.0
         points, log_prior, share = self._candidates(t, alpha)
@@ -139,7 +139,7 @@ class ParticleFilter:
         chosen = np.flatnonzero(self.rng.random(self.n) < chance)
         width = shifted.start.shape[1]
         self.paths = take_paths(stayed, self.everyone, width)
-        self.paths.count[chosen] = shifted.count[chosen]
+        self.paths.n_segments[chosen] = shifted.n_segments[chosen]
         self.paths.start[chosen, :width] = shifted.start[chosen]
         self.paths.level[chosen, :width] = shifted.level[chosen]
         return log_weight, chance

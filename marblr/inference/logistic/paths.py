@@ -12,9 +12,9 @@ from marblr.support.compiled import kernel
 
 
 class Paths(NamedTuple):
-    """Path p has `count[p]` segments. Segment i begins at batch `start[p, i]`."""
+    """Path p has `n_segments[p]` segments. Segment i begins at batch `start[p, i]`."""
 
-    count: Ints  # (path,)
+    n_segments: Ints  # (path,)
     start: Ints  # (path, segment)
     level: Floats  # (path, segment, coef)
 
@@ -30,28 +30,28 @@ def empty_paths(n_paths: int, capacity: int, d: int) -> Paths:
 
 def take_paths(paths: Paths, chosen: Ints, spare: int = 0) -> Paths:
     """Copies of the chosen paths, with room for at least `spare` more segments each."""
-    used = paths.count[chosen].max()
+    used = int(paths.n_segments[chosen].max())
     taken = empty_paths(len(chosen), used + spare, paths.level.shape[2])
-    taken.count[:] = paths.count[chosen]
+    taken.n_segments[:] = paths.n_segments[chosen]
     taken.start[:, :used] = paths.start[chosen, :used]
     taken.level[:, :used] = paths.level[chosen, :used]
     return taken
 
 
 def last_levels(paths: Paths) -> Floats:
-    return paths.level[np.arange(len(paths.count)), paths.count - 1]
+    return paths.level[np.arange(len(paths.n_segments)), paths.n_segments - 1]
 
 
 def append_segments(paths: Paths, chosen: Ints, start: int, levels: Floats) -> None:
     """Begin a segment in each of the chosen paths, which must have room for it."""
-    paths.start[chosen, paths.count[chosen]] = start
-    paths.level[chosen, paths.count[chosen]] = levels
-    paths.count[chosen] += 1
+    paths.start[chosen, paths.n_segments[chosen]] = start
+    paths.level[chosen, paths.n_segments[chosen]] = levels
+    paths.n_segments[chosen] += 1
 
 
 def write_paths(paths: Paths, model: MarBLR, theta: Floats, shift: NDArray[np.int8]) -> None:
     """Write the paths out batch by batch, as θ (path, batch, coef) and shift (path, batch)."""
-    used = np.arange(paths.start.shape[1]) < paths.count[:, None]
+    used = np.arange(paths.start.shape[1]) < paths.n_segments[:, None]
     shift[:] = 0
     shift[np.nonzero(used)[0], paths.start[used]] = 1
     levels = model.theta_init + np.einsum("ij,kj->ik", paths.level[used], model.scale)
@@ -62,8 +62,8 @@ def write_paths(paths: Paths, model: MarBLR, theta: Floats, shift: NDArray[np.in
 @kernel
 def path_logits(rows: Rows, offsets: Ints, paths: Paths) -> Floats:
     """(path, row) logits of the rows that `offsets` covers."""
-    logits = np.empty((len(paths.count), offsets[-1]))
-    for p, count in enumerate(paths.count):
+    logits = np.empty((len(paths.n_segments), offsets[-1]))
+    for p, count in enumerate(paths.n_segments):
         for i in range(count):
             first = offsets[paths.start[p, i]]
             stop = offsets[paths.start[p, i + 1]] if i + 1 < count else offsets[-1]

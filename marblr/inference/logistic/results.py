@@ -75,4 +75,4 @@ def summarise_points(theta: Floats, weight: Floats) -> dict[str, Floats | float]
 
 def standard_deviations(cov: Floats) -> Floats:
     """The square roots of the diagonals of (..., coef, coef)."""
-    return np.sqrt(np.einsum("...ii->...i", cov))
+    return np.sqrt(np.diagonal(cov, axis1=-2, axis2=-1))

@@ -8,7 +8,7 @@ E = P(C' − C)P, the skew adds, to first order,
     to the mean           G (κ[·, s, s] + κ[·, E])/2
     to the covariance     G κ[·, ·, s] G'
 
-and κ itself becomes κ[G, G, G]. The factor's own third derivative is then added to it.
+and κ itself becomes κ[G, G, G]. A likelihood with third log derivative T adds T[C', C', C'] to it.
 """
 
 import math
@@ -42,10 +42,10 @@ class SkewSpace(NamedTuple):
 
 @kernel
 def new_skew_space(d: int) -> SkewSpace:
-    tensors, matrices, vectors = np.empty((2, d, d, d)), np.empty((4, d, d)), np.empty((3, d))
+    tensors, matrices, vectors = np.empty((3, d, d, d)), np.empty((4, d, d)), np.empty((3, d))
     return SkewSpace(
         tensors[0],
-        tensors[1],
+        tensors[1:],
         matrices[0],
         matrices[1],
         matrices[2],
@@ -103,12 +103,11 @@ def carry_skew(before: Mixture, i: int, after: Mixture, k: int, space: SkewSpace
 
 @inner_kernel
 def add_likelihood_skew(mixture: Mixture, k: int, space: SkewSpace) -> float:
-    """Add the skew that `space.third`, a log likelihood's third derivative, gives component k.
+    """Add `space.third`, the third cumulant that the likelihood brings, to component k.
 
     Returns the component's skewness, and writes the direction of it to `space.direction`.
     """
     d, skew, third = small_d(mixture.axes), mixture.skew[k], space.third
-    transform(third, mixture.cov[k], d, 1.0, third, space)
     _write_precision(mixture.cov[k], d, space)
     for a in range(d):
         space.push[a] = 0.0
@@ -146,25 +145,18 @@ def transform(
     tensor: Floats, matrix: Floats, d: int, scale: float, out: Floats, space: SkewSpace
 ) -> None:
     """Write scale × tensor[M, M, M] to `out`, which may be `tensor`."""
-    _turn(tensor, matrix, d, space.turned)
-    _turn(space.turned, matrix, d, out)
-    _turn(out, matrix, d, space.turned)
-    for a in range(d):
-        for b in range(d):
-            for c in range(d):
-                out[a, b, c] = scale * space.turned[a, b, c]
+    _turn(tensor, matrix, d, 1.0, space.turned[0])
+    _turn(space.turned[0], matrix, d, 1.0, space.turned[1])
+    _turn(space.turned[1], matrix, d, scale, out)
 
 
 @inner_kernel
-def _turn(tensor: Floats, matrix: Floats, d: int, out: Floats) -> None:
+def _turn(tensor: Floats, matrix: Floats, d: int, scale: float, out: Floats) -> None:
     """Apply the matrix to the last axis, and move that axis to the front."""
-    for a in range(d):
-        for b in range(d):
-            for c in range(d):
-                entry = 0.0
-                for i in range(d):
-                    entry += matrix[a, i] * tensor[b, c, i]
-                out[a, b, c] = entry
+    for b in range(d):
+        for c in range(d):
+            for a in range(d):
+                out[a, b, c] = scale * dot(matrix[a], tensor[b, c], d)
 
 
 @inner_kernel

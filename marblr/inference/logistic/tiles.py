@@ -21,7 +21,8 @@ class Tiles(NamedTuple):
     axes: Sized
     features: Floats  # (tile, coef, row)
     sign: Floats  # (tile, row): +1 for an event, −1 for none
-    third: Floats  # (tile, row): p(1 − p)(1 − 2p) at the last expansion
+    second: Floats  # (tile, row): p(1 − p) at the last expansion
+    third: Floats  # (tile, row): p(1 − p)(1 − 2p)
     logit: Floats  # this and the rest: (row,) scratch
     spread: Floats
     term: Floats
@@ -33,6 +34,7 @@ def new_tiles(rows: int, axes: Sized) -> Tiles:
     return Tiles(
         axes,
         np.empty((count, d, WIDTH)),
+        np.empty((count, WIDTH)),
         np.empty((count, WIDTH)),
         np.empty((count, WIDTH)),
         np.empty(WIDTH),
@@ -107,11 +109,11 @@ def add_risks(tiles: Tiles, mean: Floats, cov: Floats, weight: float, risk: Floa
 @inner_kernel
 def expand(tiles: Tiles, rows: int, theta: Floats, gradient: Floats, curvature: Floats) -> float:
     """The log likelihood at θ. Adds its gradient, and minus its Hessian's lower triangle."""
-    d, logit, residual, weight = len(tiles.axes), tiles.logit, tiles.term, tiles.spread
+    d, logit, residual = len(tiles.axes), tiles.logit, tiles.term
     total = (-rows % _LANES) * math.log(2)  # cancels the padding
     for tile in range(tile_count(rows)):
         span, columns = tile_span(rows, tile), tiles.features[tile]
-        sign, third = tiles.sign[tile], tiles.third[tile]
+        sign, weight, third = tiles.sign[tile], tiles.second[tile], tiles.third[tile]
         project(columns, span, theta, logit, d)
         # Each factor is at most 2, so one logarithm serves the tile.
         product = 1.0

@@ -107,7 +107,7 @@ def _rank_sampler(
 ) -> pd.DataFrame:
     (model, design), rng = setting, np.random.default_rng(seed)
     stream, true_theta, true_shift = model.simulate(design, seed=rng)
-    posterior = sampler(model, stream, rng)["posterior"]
+    posterior = sampler(model, stream, rng)["posterior"].to_dataset()
     draws = posterior.sizes["chain"] * posterior.sizes["draw"]
     drawn = posterior["theta"].values.reshape(draws, -1, model.d)
     theta = np.concatenate([[true_theta], np.broadcast_to(drawn, (draws, *true_theta.shape))])

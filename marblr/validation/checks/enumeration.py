@@ -33,7 +33,8 @@ def enumerate_shifts(
 
 def estimates_from_draws(draws: xr.DataTree) -> Estimates:
     """The same quantities from `sample`, but for the evidence."""
-    theta, shift = draws["posterior"]["theta"].values, draws["posterior"]["shift"].values
+    posterior = draws["posterior"].to_dataset()
+    theta, shift = posterior["theta"].values, posterior["shift"].values
     series = _by_batch(np.moveaxis(theta, (2, 3), (0, 1)), np.moveaxis(shift, 2, 0))
     for pattern in _patterns(shift.shape[2]):
         # A pattern that is seldom drawn has no Monte Carlo error to speak of.

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -46,7 +46,7 @@ class Estimate(NamedTuple):
 type Estimates = dict[str, Estimate]
 
 
-def own_sampler(method: str, draws: int, chains: int, **options: int) -> DrawFunction:
+def own_sampler(method: str, draws: int, chains: int, **options: Any) -> DrawFunction:
     return partial(_draw, method=method, draws=draws, chains=chains, **options)
 
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 import xarray as xr
@@ -62,10 +62,11 @@ class Run(NamedTuple):
 
 
 def name_contenders(filters: Contenders | Contender) -> dict[str, Contender]:
+    named: dict[str, Contender]
     if isinstance(filters, str | xr.Dataset) or not isinstance(filters, Iterable):
-        filters = [filters]
-    if isinstance(filters, Mapping):
-        named = {str(name): each for name, each in filters.items()}
+        named = {contender_name(filters): filters}
+    elif isinstance(filters, Mapping):
+        named = {str(name): each for name, each in cast(Mapping[str, Contender], filters).items()}
     else:
         listed = list(filters)
         named = {contender_name(each): each for each in listed}

@@ -58,7 +58,7 @@ def _errors(fast: Arrays, exact: Arrays, stream: Stream) -> Arrays:
         missed = np.abs(fast["risk"] - exact["risk"])
         errors["risk_error"] = np.bincount(stream.batch_index, missed) / sizes
 
-    overall: dict[str, Callable[[Floats], Floats]] = {
+    overall: dict[str, Callable[[Floats], object]] = {
         "sd_ratio": lambda ratio: np.exp(np.log(ratio).mean()),
         "log_evidence_error": np.sum,
         "risk_error": lambda error: np.average(error, weights=sizes),

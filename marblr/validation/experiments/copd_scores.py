@@ -10,7 +10,7 @@ from scipy.special import expit, logit, ndtri
 
 from marblr.support.arrays import Floats, Seed
 from marblr.validation.experiments.results import GAIN
-from marblr.validation.metrics import _auc, calibration_curve, fit_logistic, row_losses
+from marblr.validation.metrics import auc_with_interval, calibration_curve, fit_logistic, row_losses
 
 _PERIODS, _RESAMPLES, _BINS = 4, 200, 200
 _RIDGE = np.array([1e-9, 1, 1, 1, 1])
@@ -44,7 +44,7 @@ def score_stream(
 
 
 def _auc_with_error(outcomes: Floats, risks: Floats) -> tuple[float, float]:
-    value, low, high = _auc(outcomes, risks)
+    value, low, high = auc_with_interval(outcomes, risks)
     return value, (high - low) / (2 * ndtri(0.975))
 
 

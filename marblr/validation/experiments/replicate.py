@@ -27,7 +27,7 @@ from marblr.validation.experiments.methods import (
 )
 from marblr.validation.experiments.results import COEF
 from marblr.validation.experiments.scenarios import Exam, Scenario, Trial, draw_trial
-from marblr.validation.metrics import _auc
+from marblr.validation.metrics import auc_with_interval
 from marblr.validation.regret_oracle import maximum_likelihood
 from marblr.validation.runner import replicate_number
 
@@ -133,7 +133,7 @@ def _score(risks: Floats, exam: Exam, shares: Floats) -> dict[str, dict[str, flo
 
     def measure(rows: slice, nll: float) -> dict[str, float]:
         eci = eci_against_truth(risks[rows], truth[rows])
-        return {"eci": eci, "auc": _auc(outcomes[rows], risks[rows]).value, "nll": nll}
+        return {"eci": eci, "auc": auc_with_interval(outcomes[rows], risks[rows]).value, "nll": nll}
 
     scores = {"all": measure(slice(None), float(shares @ losses))}
     if len(shares) > 1:

@@ -13,5 +13,7 @@ def test_no_layer_imports_from_above():
         files = list((Path(marblr.__file__).parent / layer).rglob("*.py"))
         assert files
         for path in files:
-            imported = re.findall(r"(?:from|import) marblr\b\.?(\w*)", path.read_text("utf-8"))
+            imported = re.findall(
+                r"^ *(?:from|import) marblr\b\.?(\w*)", path.read_text("utf-8"), re.M
+            )
             assert set(imported) <= set(LAYERS[:depth]), path

@@ -108,7 +108,11 @@ def test_default_is_close_to_the_grid_on_fresh_streams(variances, alpha, rows, r
 
 
 def test_default_tends_to_exact_as_the_prior_narrows(stream):
-    assert error_against_grid(mb.MarBLR([0, 1], 0.01 * np.eye(2), 0.2, 1), stream) < 1e-3
+    wide, narrow = (
+        error_against_grid(mb.MarBLR([0, 1], variance * np.eye(2), 0.2, 1), stream)
+        for variance in (1e-2, 1e-4)
+    )
+    assert narrow < min(wide / 10, 1e-4)
 
 
 @pytest.mark.parametrize("method", SETTINGS.values(), ids=SETTINGS)

@@ -87,6 +87,7 @@ def name_contenders(filters: Contenders | Contender) -> dict[str, Contender]:
 def contender_name(contender: object) -> str:
     if isinstance(contender, str):
         return contender
+    contender = getattr(contender, "func", contender)  # a partial goes by what it wraps
     return str(getattr(contender, "__name__", type(contender).__name__))
 
 

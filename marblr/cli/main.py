@@ -45,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _run(arguments: argparse.Namespace) -> int:
     from marblr.support.compiled import on_first_compilation
 
-    notice = "Compiling for this machine. It takes up to a minute, and is needed only once."
+    notice = "Compiling for this machine. It can take a minute or two, and is needed only once."
     with on_first_compilation(lambda: print(notice, file=sys.stderr)):
         return int(arguments.run(arguments))
 

@@ -55,7 +55,7 @@ MEMBERS = (
     # Always on the move.
     Member(1, 0.3, 0.01),
 )
-SETTINGS = FilterSettings(components=4)
+SETTINGS = FilterSettings(components=4, max_skew_d=3)
 
 _VARIANCE = {"intercept": 1, "score": 1, "number": 0.25, "level": 1, "slope": 0.25}
 
@@ -94,7 +94,7 @@ class Bank:
         grown = len(self._waiting) > 0 and features[:, self._waiting].any()
         if grown:
             memory = self._grow(features)
-            token = size_token(len(memory.columns))
+            token = size_token(len(memory.columns), SETTINGS)
         memory = Memory._make(part.copy() for part in memory)
         learn_rows(*memory, features, outcomes, forecast, steps, token)
         if not (np.isfinite(memory.states).all() and np.isfinite(memory.scaling).all()):

@@ -29,7 +29,7 @@ from marblr.inference.logistic.skewness import (
     transform,
 )
 from marblr.inference.logistic.smallmatrix import copy_matrix, copy_vector, dot, multiply
-from marblr.inference.logistic.state import Mixture, copy_component, small_d, unpack
+from marblr.inference.logistic.state import Mixture, copy_component, skew_d, unpack
 from marblr.inference.logistic.tiles import Tiles, write_third_derivative
 from marblr.support.arrays import Floats
 from marblr.support.compiled import inner_kernel, kernel
@@ -40,6 +40,8 @@ from marblr.support.fastmath import exp, log
 _MAX_MOVE, _MAX_BEND = 0.1, 0.015
 # A candidate is split if its skewness times the root of its relative weight is above this.
 _SPLIT_ABOVE = 0.3
+# Where skew is dear to carry, a single row whose logit has less variance than this ends it.
+_MILD_VARIANCE = 0.02
 # The parts have this share of the variance, and the outer two this weight each.
 _PART_VARIANCE = 0.7
 _OUTER_WEIGHT = 0.2
@@ -61,7 +63,7 @@ def new_workspace(state: Floats, axes: Sized) -> Workspace:
         np.zeros(capacity),
         np.empty((capacity, d)),
         new_fit(d),
-        new_skew_space(small_d(axes)),
+        new_skew_space(skew_d(axes)),
     )
 
 
@@ -72,7 +74,7 @@ def condition(
     """Refit and reweight the candidates; return their number, which splitting may raise."""
     room = min(count + 2 * at.MAX_SPLITS, len(mixture.log_weight))
     may_split = (
-        small_d(mixture.axes) > 0
+        skew_d(mixture.axes) > 0
         and mixture.header[at.CARRY_SKEW] > 0
         and mixture.header[at.LIMIT] > 2
     )
@@ -92,12 +94,18 @@ def condition(
 def _condition_one(
     mixture: Mixture, k: int, features: Floats, outcomes: Floats, tiles: Tiles, work: Workspace
 ) -> None:
-    d = small_d(mixture.axes)
+    d = skew_d(mixture.axes)
     carries_skew = d > 0 and mixture.header[at.CARRY_SKEW] > 0
+    if carries_skew and d > at.MAX_UNROLLED_D and len(outcomes) == 1:
+        carries_skew = multiply(mixture.cov[k], features[0], work.fit.step, d) > _MILD_VARIANCE
+        if not carries_skew:
+            mixture.skew[k], work.skewness[k] = 0.0, 0.0
     if carries_skew:
         copy_component(mixture, k, work.before, k)
     if len(outcomes) == 1:
-        mixture.log_weight[k] += _fit_row(mixture, k, features[0], 2 * outcomes[0] - 1, work)
+        mixture.log_weight[k] += _fit_row(
+            mixture, k, features[0], 2 * outcomes[0] - 1, carries_skew, work
+        )
     else:
         mixture.log_weight[k] += _fit_batch(mixture, k, features, outcomes, tiles, work)
     if carries_skew:
@@ -107,7 +115,9 @@ def _condition_one(
 
 
 @inner_kernel
-def _fit_row(mixture: Mixture, k: int, row: Floats, sign: float, work: Workspace) -> float:
+def _fit_row(
+    mixture: Mixture, k: int, row: Floats, sign: float, carries_skew: bool, work: Workspace
+) -> float:
     d, mean, cov, gain = len(mixture.axes), mixture.mean[k], mixture.cov[k], work.fit.step
     centre, variance = dot(mean, row, d), abs(multiply(cov, row, gain, d))
     if mixture.header[at.CORRECT_SKEW]:
@@ -117,12 +127,12 @@ def _fit_row(mixture: Mixture, k: int, row: Floats, sign: float, work: Workspace
     else:
         log_evidence, slope, curvature = newton_step(centre, variance, sign)
     apply_rank_one(mean, cov, gain, slope, curvature, d)
-    if mixture.header[at.CARRY_SKEW]:
+    if carries_skew:
         # −p(1 − p)(1 − 2p) (C'z)³, with the p(1 − p) and the y − p that the update implies.
         third = curvature * (1 - curvature * variance) ** 2 * (sign - 2 * slope)
-        for a in range(small_d(mixture.axes)):
-            for b in range(small_d(mixture.axes)):
-                for c in range(small_d(mixture.axes)):
+        for a in range(skew_d(mixture.axes)):
+            for b in range(skew_d(mixture.axes)):
+                for c in range(skew_d(mixture.axes)):
                     work.skew.third[a, b, c] = third * gain[a] * gain[b] * gain[c]
     return log_evidence
 
@@ -142,7 +152,7 @@ def _fit_batch(
         copy_matrix(fit.cov, cov, d)
     if mixture.header[at.CARRY_SKEW]:
         write_third_derivative(tiles, rows, work.skew.third)
-        transform(work.skew.third, cov, small_d(mixture.axes), 1.0, work.skew.third, work.skew)
+        transform(work.skew.third, cov, skew_d(mixture.axes), 1.0, work.skew.third, work.skew)
     return log_evidence
 
 
@@ -169,7 +179,7 @@ def _split(mixture: Mixture, k: int, last: int, work: Workspace) -> None:
     are Gaussian sites that sum to nearly 1, and each part is the prior times one of them.
     """
     d, before, direction, gain = (
-        small_d(mixture.axes),
+        skew_d(mixture.axes),
         work.before,
         work.direction[k],
         work.fit.step,

@@ -67,18 +67,21 @@ def _run_engine(
     )
     risk, summary = np.zeros(stream.n_rows), np.empty((n_batches, 2))
     mean, cov = np.empty((n_batches, d)), np.empty((n_batches, d, d))
-    state = initial_state(model, settings)
+    state, token = initial_state(model, settings), size_token(d, settings)
 
     # Short calls, so that Ctrl-C is heard and the bar moves.
     work_per_row = state[CAPACITY] * (d + 6) ** 2
-    work = work_per_row * (offsets + state[CAPACITY] * d / 4 * np.arange(n_batches + 1))
+    work = work_per_row * (
+        offsets
+        + (state[CAPACITY] * d / 4 + d**3 * settings.carries_skew(d)) * np.arange(n_batches + 1)
+    )
     with progress_bar(n_batches, "filtering", show=progress) as bar:
         first = 0
         while first < n_batches:
             stop = min(int(np.searchsorted(work, work[first] + _WORK_PER_CALL)), n_batches)
             record = Record(risk, summary[first:stop], mean[first:stop], cov[first:stop])
             marks = offsets[first : stop + 1]
-            advance(state, features, outcomes, marks, model.alpha, record, size_token(d))
+            advance(state, features, outcomes, marks, model.alpha, record, token)
             bar.update(stop - first)
             first = stop
 

@@ -45,7 +45,7 @@ class OnlineFilter:
         self.model = model
         self.settings = settings_for(method)
         self.state = initial_state(model, self.settings)
-        self.token = size_token(model.d)
+        self.token = size_token(model.d, self.settings)
 
     def predict(self, features: ArrayLike, alpha: float | None = None) -> Floats:
         """Each row's risk in the next batch. `alpha` overrides the chance of a shift before it."""

@@ -15,13 +15,14 @@ class FilterSettings:
         additive_shift: a shift adds δ²Σ_init to the covariance, as the model (9) says.
             Otherwise it multiplies the covariance by 1 + δ², as the printed (1) does.
         converge: run Newton's method to the mode. Otherwise take the one step of (2).
-        correct_skew: move from the mode to the mean and, for d ≤ 5, carry each component's
-            skew forward and split those that are very skewed. Needs `converge`.
+        correct_skew: move from the mode to the mean. Needs `converge`.
         keep_spread: merge by full moment matching. Otherwise omit the spread between the
             means, as (6) does.
         components: keep up to this many Gaussians, merging the most alike. After a batch of
             ten rows or more, which settles more, no more than half (but at least 8) are kept.
             None keeps the printed two, one for each value of the last shift indicator.
+        max_skew_d: up to this d, `correct_skew` also carries each component's skew forward and
+            splits those that are very skewed. That costs d⁴ a component and batch.
     """
 
     additive_shift: bool = True
@@ -29,14 +30,19 @@ class FilterSettings:
     correct_skew: bool = True
     keep_spread: bool = True
     components: int | None = 16
+    max_skew_d: int = 8
 
     def __post_init__(self) -> None:
         if self.correct_skew and not self.converge:
             raise ValueError("correct_skew starts from the mode, so it needs converge=True")
+        count_at_least("max_skew_d", self.max_skew_d, 0)
         if self.components is not None:
             count_at_least("components", self.components, 1)
             if self.components > MAX_COMPONENTS:
                 raise ValueError(f"components may be at most {MAX_COMPONENTS}")
+
+    def carries_skew(self, d: int) -> bool:
+        return self.correct_skew and d <= self.max_skew_d
 
 
 MIXTURE = FilterSettings()

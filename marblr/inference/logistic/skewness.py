@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 from marblr.inference.logistic.smallmatrix import copy_matrix, dot, factorise, invert, multiply
-from marblr.inference.logistic.state import Mixture, small_d
+from marblr.inference.logistic.state import Mixture, skew_d
 from marblr.support.arrays import Floats
 from marblr.support.compiled import inner_kernel, kernel
 
@@ -59,7 +59,7 @@ def new_skew_space(d: int) -> SkewSpace:
 @inner_kernel
 def carry_skew(before: Mixture, i: int, after: Mixture, k: int, space: SkewSpace) -> None:
     """Correct component k, which was fitted as a Gaussian, for the skew of its prior, i."""
-    d, skew = small_d(before.axes), before.skew[i]
+    d, skew = skew_d(before.axes), before.skew[i]
     mean, cov = after.mean[k], after.cov[k]
     precision, gain, bend = space.precision, space.gain, space.bend
     slope, push, product = space.slope, space.push, space.factor
@@ -107,7 +107,7 @@ def add_likelihood_skew(mixture: Mixture, k: int, space: SkewSpace) -> float:
 
     Returns the component's skewness, and writes the direction of it to `space.direction`.
     """
-    d, skew, third = small_d(mixture.axes), mixture.skew[k], space.third
+    d, skew, third = skew_d(mixture.axes), mixture.skew[k], space.third
     _write_precision(mixture.cov[k], d, space)
     for a in range(d):
         space.push[a] = 0.0
@@ -127,7 +127,7 @@ def add_likelihood_skew(mixture: Mixture, k: int, space: SkewSpace) -> float:
 @inner_kernel
 def blend_skews(mixture: Mixture, keep: int, drop: int, share: float, between: float) -> None:
     """The third cumulant of two components together. `between` is share × (1 − share)."""
-    d, mean, cov, skew = small_d(mixture.axes), mixture.mean, mixture.cov, mixture.skew
+    d, mean, cov, skew = skew_d(mixture.axes), mixture.mean, mixture.cov, mixture.skew
     for a in range(d):
         for b in range(d):
             for c in range(d):

@@ -1,7 +1,7 @@
 """A filter's whole state as one flat array, which is cheap to copy and to pass to a kernel."""
 
 from collections.abc import Sized
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,8 +11,7 @@ from marblr.models.logistic import MarBLR
 from marblr.support.arrays import Floats
 from marblr.support.compiled import inner_kernel, kernel
 
-# Up to this d, a filter is compiled for its size and can afford third cumulants, which cost d⁴.
-MAX_SMALL_D = 3
+MAX_UNROLLED_D = 3
 MAX_SPLITS = 4
 
 # The header. A LIMIT of 0 stands for the printed filter's two components.
@@ -30,13 +29,13 @@ class Mixture(NamedTuple):
     shifted: Floats  # 1 for a candidate that has just shifted
     mean: Floats
     cov: Floats
-    skew: Floats  # third cumulants; of size 0 unless d is small
+    skew: Floats  # third cumulants; of size 0 in a compilation without them
 
 
 def initial_state(model: MarBLR, settings: FilterSettings) -> Floats:
     """The state before any data: one Gaussian, the prior."""
-    skew_size = model.d if model.d <= MAX_SMALL_D else 0
-    carry_skew = settings.correct_skew and skew_size > 0
+    carry_skew = settings.carries_skew(model.d)
+    skew_size = model.d if carry_skew or model.d <= MAX_UNROLLED_D else 0
     # Room for every component to branch in two, and for splits.
     capacity = (settings.components or 2) * (2 if model.delta2 else 1)
     capacity += 2 * MAX_SPLITS if carry_skew else 0
@@ -56,21 +55,26 @@ def initial_state(model: MarBLR, settings: FilterSettings) -> Floats:
     return np.concatenate(parts)
 
 
-def size_token(d: int) -> Sized:
-    """Something of length d. A tuple's length is part of its type, so that a small problem gets
-    a compilation of its own, with every loop over coefficients unrolled."""
-    return (0,) * d if d <= MAX_SMALL_D else np.empty(d)
+def size_token(d: int, settings: FilterSettings) -> Sized:
+    """Something of length d, whose type selects the compilation of the engine.
+
+    A tuple's length is part of its type, so each small d gets its loops unrolled. Larger ones
+    share two compilations: for integers, with skew, and for floats, a much lighter one without.
+    """
+    if d <= MAX_UNROLLED_D:
+        return (0,) * d
+    return np.zeros(d, dtype=np.int64 if settings.carries_skew(d) else np.float64)
 
 
 @inner_kernel
-def small_d(axes: Sized) -> int:
-    """d for a small problem and 0 for any other, as a constant of the compilation."""
-    return len(axes) if isinstance(axes, tuple) else 0
+def skew_d(axes: Any) -> int:
+    """The side of a third cumulant, which is a constant 0 in a compilation without them."""
+    return 0 if isinstance(axes[0], float) else len(axes)
 
 
 @kernel
 def unpack(space: Floats, axes: Sized) -> Mixture:
-    d, capacity, skew_size = len(axes), int(space[CAPACITY]), small_d(axes)
+    d, capacity, skew_size = len(axes), int(space[CAPACITY]), skew_d(axes)
     weights_at = HEADER_SIZE + d * d
     means_at = weights_at + 2 * capacity
     covs_at = means_at + capacity * d
@@ -93,5 +97,5 @@ def copy_component(source: Mixture, i: int, target: Mixture, j: int) -> None:
     target.log_weight[j], target.shifted[j] = source.log_weight[i], source.shifted[i]
     copy_vector(source.mean[i], target.mean[j], d)
     copy_matrix(source.cov[i], target.cov[j], d)
-    for a in range(small_d(source.axes)):
+    for a in range(skew_d(source.axes)):
         copy_matrix(source.skew[i, a], target.skew[j, a], d)

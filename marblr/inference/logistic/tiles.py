@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from marblr.inference.logistic.logitnormal import NARROW_VARIANCE, expected_risk, narrow_risk
-from marblr.inference.logistic.state import small_d
+from marblr.inference.logistic.state import skew_d
 from marblr.support.arrays import Floats
 from marblr.support.compiled import inner_kernel, kernel
 from marblr.support.fastmath import exp, log
@@ -143,8 +143,8 @@ def expand(tiles: Tiles, rows: int, theta: Floats, gradient: Floats, curvature: 
 
 @inner_kernel
 def write_third_derivative(tiles: Tiles, rows: int, tensor: Floats) -> None:
-    """The log likelihood's third derivative at the last expansion, for a small d."""
-    for a in range(small_d(tiles.axes)):
+    """The log likelihood's third derivative at the last expansion, where skew is carried."""
+    for a in range(skew_d(tiles.axes)):
         for b in range(a + 1):
             for c in range(b + 1):
                 entry = 0.0

@@ -15,8 +15,9 @@ import pandas as pd
 
 import marblr as mb
 
-# Rows, d and the median score, which gives about 50%, 2.5%, 31% and 2.4% events.
-BLR_PROBLEMS = [(5000, 2, 0.5), (5000, 2, 0.016), (5000, 12, 0.275), (20000, 12, 0.015)]
+# Rows, d and the intercept, which gives about 50%, 2.5%, 31% and 2.4% events. The features are
+# centred, which favours nutpie's diagonal mass matrix.
+BLR_PROBLEMS = [(5000, 2, 0), (5000, 2, -4.1), (5000, 12, -0.97), (20000, 12, -4.2)]
 
 
 def smallest_ess(draws):
@@ -50,15 +51,16 @@ def compound_step_rate(model, stream):
     )
     run(draws=1, warmup=0)
     _, overhead = timed(partial(run, draws=1, warmup=0))
-    draws, seconds = timed(partial(run, draws=300, warmup=300))
+    draws, seconds = timed(partial(run, draws=200, warmup=200))
     return smallest_ess(draws) / (seconds - overhead)
 
 
 def peers():
     rates = {}
-    for rows, d, rate in BLR_PROBLEMS:
+    for rows, d, intercept in BLR_PROBLEMS:
         model = mb.BLR(np.eye(d)[1], np.eye(d))
-        stream = mb.simulate_scores(1, rows, event_rate=rate, d=d, seed=0)
+        theta = [intercept, 1, *[0] * (d - 2)]
+        stream = mb.simulate_scores(1, rows, event_rate=0.5, d=d, theta=theta, seed=0)
         name = f"BLR, {rows:,} × {d}, {stream.outcomes.mean():.1%} events"
         rates[name] = model, stream, nutpie_rate
     abrupt = np.repeat([[0, 1], [-0.8, 0.6]], 40, axis=0)
@@ -80,8 +82,8 @@ def scale():
     """A tenth of the size of the paper's clinical study, and then all of it."""
     model = mb.MarBLR(np.eye(5)[1], 0.1 * np.eye(5), alpha=0.005, delta2=0.005)
     for n_batches in (1000, 10_000):
-        design = mb.simulate_scores(n_batches, 10, event_rate=0.013, d=5, seed=0)
-        stream = model.simulate(design, seed=0).stream
+        theta = np.repeat([[0, 1, 0, 0, 0], [0.3, 1, 0.1, 0, 0]], n_batches // 2, axis=0)
+        stream = mb.simulate_scores(n_batches, 10, event_rate=0.0137, d=5, theta=theta, seed=0)
         start = time.perf_counter()
         draws, seconds = timed(partial(mb.sample, model, stream, seed=0, progress=False))
         wall = time.perf_counter() - start

@@ -117,6 +117,11 @@ def binary_outcomes(outcomes: ArrayLike, rows: int) -> Floats:
 
 
 def _index_batches(batch: ArrayLike | None, rows: int) -> tuple[NDArray[Any], Ints]:
+    kind: Any = getattr(batch, "dtype", None)
+    if getattr(kind, "ordered", False) and not kind.categories.is_monotonic_increasing:
+        raise ValueError("batch has categories in an order of their own: pass their codes")
+    if getattr(kind, "tz", None):
+        batch = np.asarray(batch, dtype="datetime64[us]")  # in UTC, which keeps their order
     labels = np.arange(rows) if batch is None else np.asarray(batch)
     if labels.shape != (rows,):
         raise ValueError(f"batch must hold {rows} labels, one a row, but has shape {labels.shape}")

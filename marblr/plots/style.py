@@ -63,7 +63,7 @@ def finish(ax: Axes, xlabel: str, ylabel: str, *, legend: bool = True) -> Axes:
         ax.legend(
             loc="lower right",
             bbox_to_anchor=(1, 1),
-            ncols=min(count, 4),
+            ncols=count if count <= 5 else 4,
             frameon=False,
             fontsize="small",
             borderaxespad=0,

@@ -133,6 +133,27 @@ def test_anyones_filter_is_judged_and_failures_are_kept(model, stream, tmp_path)
     assert "&lt;b&gt;out of cheese" in check.save(tmp_path).read_text()
 
 
+MONTHS = pd.date_range("2024-01-01", periods=3, freq="MS")
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        MONTHS.date,
+        MONTHS.tz_localize("CET"),
+        MONTHS.to_period(),
+        np.array(["$a", "b$", "c"]),
+        np.zeros(3),
+    ],
+    ids=["dates", "zoned", "periods", "text", "one batch"],
+)
+def test_any_sortable_label_reaches_the_report(model, labels, tmp_path):
+    rows = mb.simulate_scores(3, 10, seed=0)
+    stream = mb.Stream(rows.features, rows.outcomes, labels[rows.batch_index])
+    mb.compare(model, stream, filters=["mixture"]).save(tmp_path)
+    assert xr.load_datatree(tmp_path / "results.nc")["errors"].sizes["batch"] == len(set(labels))
+
+
 def test_the_sweep_is_labelled_and_keeps_failures():
     axes = {"event_rate": [0.3], "d": [2], "prior_sd": [0.5], "shift_size": [0, 1]}
     filters, runner = ["mixture", "paper", Raises], mb.Runner(workers=1)

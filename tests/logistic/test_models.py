@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from scipy.special import expit
@@ -6,6 +7,7 @@ from scipy.special import expit
 import marblr as mb
 
 ROWS = np.array([[1, 0.5], [1, -1], [1, 2]])
+MONTHS = pd.Categorical(["Jan", "Feb", "Feb"], ["Jan", "Feb"], ordered=True)
 
 
 @pytest.mark.parametrize(
@@ -19,6 +21,7 @@ ROWS = np.array([[1, 0.5], [1, -1], [1, 2]])
         (lambda: mb.Stream(ROWS, [0, 1, 1], [0, 1]), "batch must hold 3 labels"),
         (lambda: mb.Stream(ROWS, [0, 1, 1], [0, np.nan, 1]), "batch has no label at row 1"),
         (lambda: mb.Stream(ROWS, [0, 1, 1], ["a", None, "b"]), "batch labels must be sortable"),
+        (lambda: mb.Stream(ROWS, [0, 1, 1], MONTHS), "pass their codes"),
         (lambda: mb.Stream(np.empty((0, 2)), [], []), "empty"),
         (lambda: mb.Stream(np.ones((1, 501)), [1]), "1 to 500 columns"),
         (lambda: mb.BLR([0, 1], [[1, 2], [2, 1]]), "sigma_init must be positive definite"),

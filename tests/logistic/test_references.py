@@ -185,6 +185,16 @@ def test_thinning_keeps_every_nth_draw(model, stream):
     np.testing.assert_array_equal(whole["theta"][:, ::3], thinned["theta"])
 
 
+@pytest.mark.parametrize("delta2", [0, 1])
+def test_the_last_batch_can_be_kept_alone(stream, delta2):
+    model = mb.MarBLR([0, 1], np.eye(2), 0.4, delta2)
+    whole, last = (mb.sample(model, stream, 200, 1, 0, last_only=only) for only in (False, True))
+    posterior = whole["posterior"].to_dataset()
+    xr.testing.assert_equal(posterior.isel(batch=[-1]), last["posterior"].to_dataset())
+    np.testing.assert_array_equal(last["sample_stats"]["n_shifts"], posterior["shift"].sum("batch"))
+    assert posterior["shift"].any()
+
+
 def test_draws_work_in_arviz_and_survive_a_file(model, stream, tmp_path):
     dates = pd.date_range("2024-01-01", periods=8).to_numpy()[stream.batch_index]
     dated = mb.Stream(stream.features, stream.outcomes, dates, coef_names=stream.coef_names)

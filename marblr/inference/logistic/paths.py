@@ -49,14 +49,18 @@ def append_segments(paths: Paths, chosen: Ints, start: int, levels: Floats) -> N
     paths.n_segments[chosen] += 1
 
 
-def write_paths(paths: Paths, model: MarBLR, theta: Floats, shift: NDArray[np.int8]) -> None:
-    """Write the paths out batch by batch, as θ (path, batch, coef) and shift (path, batch)."""
+def write_paths(
+    paths: Paths, model: MarBLR, first: int, theta: Floats, shift: NDArray[np.int8]
+) -> None:
+    """Write the paths from batch `first` on, as θ (path, batch, coef) and shift (path, batch)."""
     used = np.arange(paths.start.shape[1]) < paths.n_segments[:, None]
-    shift[:] = 0
-    shift[np.nonzero(used)[0], paths.start[used]] = 1
+    path, start = np.nonzero(used)[0], paths.start[used]
     levels = model.theta_init + np.einsum("ij,kj->ik", paths.level[used], model.scale)
-    theta[:] = levels[np.cumsum(shift, dtype=np.int64) - 1].reshape(theta.shape)
-    shift[:, 0] = 0
+    # With the paths laid end to end, one search finds every batch's segment.
+    batches = np.arange(first, stop := first + shift.shape[1])
+    places = stop * np.arange(len(theta))[:, None] + batches
+    segment = np.searchsorted(stop * path + start, places, side="right") - 1
+    theta[:], shift[:] = levels[segment], (start[segment] == batches) & (batches > 0)
 
 
 @kernel

@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from marblr.inference.logistic.mcmc import Sampler, warmup_rounds
-from marblr.inference.logistic.paths import take_paths, write_paths
+from marblr.inference.logistic.paths import Paths, take_paths, write_paths
 from marblr.models.logistic import BLR, MarBLR
 from marblr.models.stream import Stream
 from marblr.support.arrays import Seed, count_at_least
@@ -26,6 +26,7 @@ def sample(
     *,
     warmup: int | None = None,
     thin: int = 1,
+    last_only: bool = False,
     cores: int | None = None,
     progress: bool = True,
 ) -> xr.DataTree:
@@ -38,6 +39,7 @@ def sample(
         warmup: iterations to discard. By default 100 for the default sampler when nothing
             shifts, and otherwise 500.
         thin: keep one iteration in this many.
+        last_only: keep MarBLR's last batch alone, which takes little memory on a long stream.
 
     Returns:
         Groups `posterior`, `sample_stats`, `observed_data` and `constant_data`. `theta` is
@@ -52,12 +54,14 @@ def sample(
     for name, value in (("draws", draws), ("chains", chains), ("thin", thin)):
         count_at_least(name, value, 1)
     count_at_least("warmup", warmup, 0)
-    kept_batches = 1 if isinstance(model, BLR) else stream.n_batches
-    copies = 4 * thin if method == "pymc" else 1
+    kept = 1 if last_only or isinstance(model, BLR) else stream.n_batches
+    held = (
+        4 * thin * (1 if isinstance(model, BLR) else stream.n_batches) if method == "pymc" else kept
+    )
     require_memory(
-        copies * chains * draws * kept_batches * (8 * model.d + 1),
+        chains * draws * held * (8 * model.d + 1),
         f"{chains} chains of {draws:,} draws",
-        "lower draws (and raise thin to keep the run as long), or use fewer, larger batches",
+        "lower draws (and raise thin), set last_only, or use fewer, larger batches",
     )
 
     rng = np.random.default_rng(seed)
@@ -67,9 +71,12 @@ def sample(
         posterior, stats = sample_with_pymc(
             model, stream, draws, chains, warmup, thin, usable_cores(cores), progress, rng
         )
+        if "shift" in posterior:
+            stats["n_shifts"] = posterior["shift"].sum(axis=2)
+            posterior = {name: values[:, :, -kept:] for name, values in posterior.items()}
         return _as_tree(stream, posterior, stats, method)
 
-    store = _Draws(model, stream, chains, draws, thin)
+    store = _Draws(model, stream.n_batches, (chains, draws, kept), thin)
 
     def run_chain(job: tuple[int, np.random.Generator], tick: Tick) -> None:
         sampler = Sampler(model, stream, method == "gibbs", job[1])
@@ -86,12 +93,13 @@ def sample(
 class _Draws:
     """The arrays that the chains fill."""
 
-    def __init__(self, model: MarBLR, stream: Stream, chains: int, draws: int, thin: int) -> None:
-        self.model, self.n_batches, self.thin = model, stream.n_batches, thin
-        width = 1 if isinstance(model, BLR) else stream.n_batches
-        self.theta = np.empty((chains, draws, width, model.d))
-        self.shift = np.empty((chains, draws, width), dtype=np.int8)
-        self.log_likelihood, self.acceptance = np.empty((2, chains, draws))
+    def __init__(
+        self, model: MarBLR, n_batches: int, shape: tuple[int, int, int], thin: int
+    ) -> None:
+        self.model, self.n_batches, self.thin = model, n_batches, thin
+        self.theta, self.shift = np.empty((*shape, model.d)), np.empty(shape, dtype=np.int8)
+        self.log_likelihood, self.acceptance = np.empty((2, *shape[:2]))
+        self.n_shifts = np.empty(shape[:2], dtype=np.int64)
 
     def fill(self, chain: int, sampler: Sampler, tick: Tick) -> None:
         total, done = self.theta.shape[1] * self.thin, 0
@@ -102,23 +110,27 @@ class _Draws:
             if kept.size:
                 first = -(-done // self.thin)
                 to = (chain, slice(first, first + kept.size))
-                write_paths(
-                    take_paths(block.paths, kept), self.model, self.theta[to], self.shift[to]
-                )
+                self._keep(take_paths(block.paths, kept), to, sampler.rng)
                 self.log_likelihood[to] = block.log_likelihood[kept]
                 self.acceptance[to] = block.acceptance
             done += size
             tick(size)
-        if self.model.delta2 == 0:
+
+    def _keep(self, paths: Paths, to: tuple[int, slice], rng: np.random.Generator) -> None:
+        first = self.n_batches - self.shift.shape[2]
+        write_paths(paths, self.model, first, self.theta[to], self.shift[to])
+        self.n_shifts[to] = paths.n_segments - 1
+        if self.model.delta2 == 0 and self.model.alpha > 0:
             # The data say nothing of a shift that has no size.
-            unseen = self.shift[chain, :, 1:]
-            unseen[:] = sampler.rng.random(unseen.shape) < self.model.alpha
+            fired = rng.random((len(paths.start), self.n_batches)) < self.model.alpha
+            fired[:, 0] = False
+            self.shift[to], self.n_shifts[to] = fired[:, first:], fired.sum(axis=1)
 
     def groups(self) -> tuple[dict[str, Any], dict[str, Any]]:
         stats = {"data_log_likelihood": self.log_likelihood, "acceptance_rate": self.acceptance}
         if isinstance(self.model, BLR):
             return {"theta": self.theta[:, :, 0]}, stats
-        return {"theta": self.theta, "shift": self.shift}, stats
+        return {"theta": self.theta, "shift": self.shift}, stats | {"n_shifts": self.n_shifts}
 
 
 def _as_tree(
@@ -127,10 +139,8 @@ def _as_tree(
     chains, draws = posterior["theta"].shape[:2]
     each_draw = {"chain": np.arange(chains), "draw": np.arange(draws)}
     coef, row = {"coef": list(stream.coef_names)}, {"row": np.arange(stream.n_rows)}
-    batch = {"batch": stream.labels} if "shift" in posterior else {}
+    batch = {"batch": stream.labels[-posterior["shift"].shape[2] :]} if "shift" in posterior else {}
     dims = {"theta": [*each_draw, *batch, "coef"], "shift": [*each_draw, "batch"]}
-    if batch:
-        stats = stats | {"n_shifts": posterior["shift"].sum(axis=2, dtype=np.int64)}
     attrs = {"inference_library": "marblr", "method": method, "sample_dims": list(each_draw)}
     design = {
         "features": (("row", "coef"), stream.features),

@@ -47,7 +47,7 @@ def geweke_test(
         else:
             sampler.aim_at_mode()
             block = sampler.fitted_sweeps(1)
-        write_paths(block.paths, model, theta[None], fired)
+        write_paths(block.paths, model, 0, theta[None], fired)
         chained.append(_quantities(model, design, theta, fired[0].astype(np.int64), outcomes))
     subject = f"{kernel} kernel, {type(model).__name__}"
     return agreement("Geweke", subject, _estimates(fresh), _estimates(chained))

@@ -103,8 +103,10 @@ def _mcmc_on_prefixes(
     records, diagnoses = [], []
     with progress_bar(len(checkpoints), "checkpoints", show=progress) as bar:
         for t in checkpoints:
-            tree = sample(model, stream.prefix(t + 1), draws, _RUNS, rng, progress=progress)
-            last = tree["posterior"].to_dataset().isel(batch=-1, missing_dims="ignore").copy()
+            tree = sample(
+                model, stream.prefix(t + 1), draws, _RUNS, rng, last_only=True, progress=progress
+            )
+            last = tree["posterior"].to_dataset().isel(batch=-1, missing_dims="ignore")
             diagnoses.append(diagnose(last))
             shift = last["shift"].values if "shift" in last else np.zeros((_RUNS, draws))
             equal = np.full(draws, 1 / draws)
@@ -114,7 +116,6 @@ def _mcmc_on_prefixes(
                     for theta, fired in zip(last["theta"].values, shift, strict=True)
                 ]
             )
-            del tree
             bar.update()
     runs = [stack_records(chain) for chain in zip(*records, strict=True)]
     labels = stream.labels[checkpoints]

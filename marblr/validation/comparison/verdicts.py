@@ -84,6 +84,8 @@ def with_error(value: float, se: float, digits: int = 2) -> str:
     """A figure to a few significant digits, with its Monte Carlo error if it has one."""
     if np.isnan(value):
         return "-"
+    if value == se == 0:
+        return "0"
     places = max(digits - 1 - _magnitude(value), 0)
     if se == 0:
         return f"{value:.{places}f}"

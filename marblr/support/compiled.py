@@ -29,6 +29,12 @@ def inner_kernel[F: Callable[..., Any]](function: F) -> F:
     return _compile(function, forceinline=True, _nrt=False, no_cpython_wrapper=True)
 
 
+def spliced[F: Callable[..., Any]](function: F) -> F:
+    """A part of one kernel, pasted into it before compiling. Unlike an `inner_kernel` it is not
+    also compiled alone, which saves time where it would only repeat its callees."""
+    return cast(F, numba.njit(inline="always")(function))
+
+
 def subroutine[F: Callable[..., Any]](function: F) -> F:
     """As `inner_kernel`, for one that is too large to inline."""
     return _compile(function, forceinline=False, _nrt=False, no_cpython_wrapper=True)

@@ -32,7 +32,7 @@ from marblr.inference.logistic.smallmatrix import copy_matrix, copy_vector, dot,
 from marblr.inference.logistic.state import Mixture, copy_component, skew_d, unpack
 from marblr.inference.logistic.tiles import Tiles, write_third_derivative
 from marblr.support.arrays import Floats
-from marblr.support.compiled import inner_kernel, kernel
+from marblr.support.compiled import inner_kernel, kernel, spliced
 from marblr.support.fastmath import exp, log
 
 # Laplace's method is the start of a series. Where its next terms are larger than these (the
@@ -90,7 +90,7 @@ def condition(
     return count
 
 
-@inner_kernel
+@spliced
 def _condition_one(
     mixture: Mixture, k: int, features: Floats, outcomes: Floats, tiles: Tiles, work: Workspace
 ) -> None:
@@ -114,7 +114,7 @@ def _condition_one(
         copy_vector(work.skew.direction, work.direction[k], d)
 
 
-@inner_kernel
+@spliced
 def _fit_row(
     mixture: Mixture, k: int, row: Floats, sign: float, carries_skew: bool, work: Workspace
 ) -> float:
@@ -137,7 +137,7 @@ def _fit_row(
     return log_evidence
 
 
-@inner_kernel
+@spliced
 def _fit_batch(
     mixture: Mixture, k: int, features: Floats, outcomes: Floats, tiles: Tiles, work: Workspace
 ) -> float:
@@ -171,7 +171,7 @@ def _most_skewed(mixture: Mixture, count: int, work: Workspace) -> int:
     return worst
 
 
-@inner_kernel
+@spliced
 def _split(mixture: Mixture, k: int, last: int, work: Workspace) -> None:
     """Replace fitted candidate k by three unfitted parts of its prior, from `last` on.
 

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from marblr.support.arrays import count_at_least
+from marblr.support.arrays import count_at_least, number_within
 
-MAX_COMPONENTS = 256
+MAX_COMPONENTS, MAX_SKEW_D = 256, 12
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class FilterSettings:
     def __post_init__(self) -> None:
         if self.correct_skew and not self.converge:
             raise ValueError("correct_skew starts from the mode, so it needs converge=True")
-        count_at_least("max_skew_d", self.max_skew_d, 0)
+        number_within("max_skew_d", self.max_skew_d, 0, MAX_SKEW_D)
         if self.components is not None:
             count_at_least("components", self.components, 1)
             if self.components > MAX_COMPONENTS:

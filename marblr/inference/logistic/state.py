@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from marblr.inference.logistic.settings import FilterSettings
-from marblr.inference.logistic.smallmatrix import copy_matrix, copy_vector
+from marblr.inference.logistic.settings import MAX_SKEW_D, FilterSettings
+from marblr.inference.logistic.smallmatrix import copy_matrix, copy_numbers, copy_vector
 from marblr.models.logistic import MarBLR
 from marblr.support.arrays import Floats
 from marblr.support.compiled import inner_kernel, kernel
@@ -69,7 +69,8 @@ def size_token(d: int, settings: FilterSettings) -> Sized:
 @inner_kernel
 def skew_d(axes: Any) -> int:
     """The side of a third cumulant, which is a constant 0 in a compilation without them."""
-    return 0 if isinstance(axes[0], float) else len(axes)
+    # The bound never binds, but it stops LLVM from vectorising these short loops, at great cost.
+    return 0 if isinstance(axes[0], float) else min(len(axes), MAX_SKEW_D)
 
 
 @kernel
@@ -97,5 +98,4 @@ def copy_component(source: Mixture, i: int, target: Mixture, j: int) -> None:
     target.log_weight[j], target.shifted[j] = source.log_weight[i], source.shifted[i]
     copy_vector(source.mean[i], target.mean[j], d)
     copy_matrix(source.cov[i], target.cov[j], d)
-    for a in range(skew_d(source.axes)):
-        copy_matrix(source.skew[i, a], target.skew[j, a], d)
+    copy_numbers(source.skew[i], target.skew[j], skew_d(source.axes) ** 3)

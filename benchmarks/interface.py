@@ -63,8 +63,8 @@ def time_commands(folder):
         ["-c", "import marblr"],
         ["-m", "marblr", "--help"],
         ["-m", "marblr", "compare"],
-        ["-m", "marblr", "compare", "100.csv"],
-        ["-m", "marblr", "revise", "100.csv"],
+        ["-m", "marblr", "compare", "50.csv"],
+        ["-m", "marblr", "revise", "50.csv"],
     ]
     options = {"cwd": folder, "capture_output": True, "check": True}
     for words in commands:
@@ -75,6 +75,6 @@ def time_commands(folder):
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         time_functions(4, Path(scratch))  # compiles and imports
-        sizes = {f"{50 * n:,} rows": time_functions(n, Path(scratch)) for n in (100, 1000)}
+        sizes = {f"{50 * n:,} rows": time_functions(n, Path(scratch)) for n in (50, 500)}
         print(pd.DataFrame(sizes).round(3))
         time_commands(Path(scratch))

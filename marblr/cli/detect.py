@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from marblr.cli.options import add_table_arguments
-from marblr.support.atomic import atomic_path
+from marblr.support.atomic import atomic_path, write_texts
 
 _OUTPUTS = ("segments.csv", "summary.json", "report.html")
 
@@ -68,9 +68,7 @@ def run(arguments: Namespace) -> int:
             json.dumps(summary, indent=2) + "\n",
             detection_page(found, arguments.file.name, comparison),
         )
-        for name, text in zip(_OUTPUTS, texts, strict=True):
-            with atomic_path(arguments.out / name) as scratch:
-                scratch.write_text(text, "utf-8", newline="")
+        write_texts(arguments.out, dict(zip(_OUTPUTS, texts, strict=True)))
 
     if arguments.json:
         print(json.dumps(summary, indent=2))

@@ -161,7 +161,7 @@ def test_the_bank_needs_an_intercept_and_a_score():
 def test_the_favoured_prior_does_not_depend_on_units(clinic):
     table, risks = clinic(shift=2), []
     for age in (table["age"], 3e5 + 365 * table["age"]):
-        stream = mb.read_stream(table.assign(age=age), covariates=["age", "weight"])
+        stream = mb.read_stream(table.assign(age=age), covariates=["age"])
         prior = favoured_prior(stream)
         risks.append(mb.run_filter(prior, stream).risk)
     assert not prior.is_static

@@ -16,8 +16,9 @@ from marblr.support.progress import progress_bar
 from marblr.validation.diagnostics import MAX_RHAT, diagnose
 
 METHODS = ("auto", "grid", "smc", "mcmc")
-# In likelihood terms of about a nanosecond: past these, the next reference is the quicker.
-_GRID_WORK, _SMC_WORK = 2e10, 3e11
+# In likelihood terms of about a nanosecond: work that the grid is always allowed, since it has
+# no Monte Carlo error, and the most that any reference is allowed.
+_QUICK_WORK, _MOST_WORK = 2e10, 3e11
 _RUNS, _CHECKPOINTS = 8, 6
 
 
@@ -59,11 +60,14 @@ def _run(
     if method == "grid":
         return _from_grid(run_filter(model, stream, "grid", progress=progress))
     if method == "auto":
+        smc_work = _smc_work(model, stream)
+        allowed = np.clip(smc_work, _QUICK_WORK, _MOST_WORK)
         try:
-            grid = run_filter(model, stream, "grid", max_work=_GRID_WORK, progress=progress)
-            return _from_grid(grid)
+            return _from_grid(
+                run_filter(model, stream, "grid", max_work=allowed, progress=progress)
+            )
         except GridRefusal:
-            method = "smc" if _smc_work(model, stream) < _SMC_WORK else "mcmc"
+            method = "smc" if smc_work < _MOST_WORK else "mcmc"
     if method == "mcmc":
         return _mcmc_on_prefixes(model, stream, max(round(750 * effort), 4), rng, progress)
     particles = max(round(2048 * effort), 8 * model.d)
@@ -72,11 +76,13 @@ def _run(
 
 
 def _smc_work(model: MarBLR, stream: Stream) -> float:
-    """A rough count, for each particle: rows are reread as d grows, and shifts cost d³."""
+    """A rough count, for each particle: rows are reread as d grows, and after every shift."""
     rows = stream.n_rows * (3 + model.d) * np.sqrt(model.d)
     rejuvenations = 5 * model.d + 3 * model.alpha * stream.n_batches
-    shifts = 0 if model.is_static else rejuvenations * 200 * (model.d + 4) ** 2
-    return float(2048 * _RUNS * (rows + 200 * stream.n_batches + shifts))
+    if not model.is_static:
+        recent_rows = stream.n_rows * min(1, 6 / (model.alpha * stream.n_batches))
+        rows += rejuvenations * (recent_rows * (3 + model.d) + 200 * (model.d + 4) ** 2)
+    return float(2048 * _RUNS * (rows + 200 * stream.n_batches))
 
 
 def _from_grid(result: xr.Dataset) -> Reference:

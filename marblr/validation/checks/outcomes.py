@@ -76,6 +76,6 @@ def agreement(check: str, subject: str, first: Estimates, second: Estimates) -> 
 
 
 def _draw(
-    model: MarBLR, stream: Stream, rng: np.random.Generator, method: str, **options: int
+    model: MarBLR, stream: Stream, rng: np.random.Generator, method: str, **options: Any
 ) -> xr.DataTree:
     return sample(model, stream, seed=rng, method=method, cores=1, progress=False, **options)

@@ -75,7 +75,7 @@ def run_agreement(seed: int) -> Iterator[Outcome]:
             "smc": run_filter(model, stream, "smc", seed=rng, runs=16),
         }
         for method in ("default", "gibbs", "pymc"):
-            answers[method] = sample(model, stream, 2000, seed=rng, method=method)
+            answers[method] = sample(model, stream, 2000, seed=rng, method=method, progress=False)
             diagnosis = diagnose(answers[method])
             if not diagnosis.converged:
                 yield Outcome("agreement", f"{method}, {about}", np.nan, str(diagnosis))

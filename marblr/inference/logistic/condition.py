@@ -40,8 +40,9 @@ from marblr.support.fastmath import exp, log
 _MAX_MOVE, _MAX_BEND = 0.1, 0.015
 # A candidate is split if its skewness times the root of its relative weight is above this.
 _SPLIT_ABOVE = 0.3
-# Where skew is dear to carry, a single row whose logit has less variance than this ends it.
-_MILD_VARIANCE = 0.02
+# Carrying skew is most of the work for a single row, so a row whose logit has less variance than
+# this ends it: the first for an unrolled d, the second for a larger one, where it is far dearer.
+_MILD_VARIANCE = (5e-4, 0.02)
 # The parts have this share of the variance, and the outer two this weight each.
 _PART_VARIANCE = 0.7
 _OUTER_WEIGHT = 0.2
@@ -96,8 +97,9 @@ def _condition_one(
 ) -> None:
     d = skew_d(mixture.axes)
     carries_skew = d > 0 and mixture.header[at.CARRY_SKEW] > 0
-    if carries_skew and d > at.MAX_UNROLLED_D and len(outcomes) == 1:
-        carries_skew = multiply(mixture.cov[k], features[0], work.fit.step, d) > _MILD_VARIANCE
+    if carries_skew and len(outcomes) == 1:
+        mild = _MILD_VARIANCE[0] if d <= at.MAX_UNROLLED_D else _MILD_VARIANCE[1]
+        carries_skew = multiply(mixture.cov[k], features[0], work.fit.step, d) > mild
         if not carries_skew:
             mixture.skew[k], work.skewness[k] = 0.0, 0.0
     if carries_skew:

@@ -16,13 +16,13 @@ import numpy as np
 import pandas as pd
 from changepoint_cases import cases
 
-from marblr.changepoints import detect_changes
+from marblr.inference.changepoint.defaults import default_model
 from marblr.inference.changepoint.filtering import filter_changepoints
 from marblr.inference.changepoint.online import ChangepointFilter
 from marblr.models.changepoint import ChangepointModel
-from marblr.models.changepoint_defaults import default_model
 from marblr.models.segments import Constant
-from marblr.validation.changepoint.scoring import f1_score
+from marblr.tools.detect import detect_changes
+from marblr.validation.experiments.knoblauch2018.scoring import f1_score
 
 STANDARD = ChangepointModel(Constant(a0=1, b0=1, variance=1), hazard=0.01)
 

@@ -14,9 +14,9 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
-from marblr.validation.experiments.replicate import run_replicate
-from marblr.validation.experiments.scenarios import SCENARIOS
-from marblr.validation.runner import Runner
+from marblr.validation.experiments.feng2022.replicate import run_replicate
+from marblr.validation.experiments.feng2022.scenarios import SCENARIOS
+from marblr.validation.runner.runner import Runner
 
 published_methods = partial(run_replicate, published_only=True)
 

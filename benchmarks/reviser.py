@@ -21,7 +21,7 @@ import pandas as pd
 from scipy.special import expit
 
 import marblr as mb
-from marblr.revision.revise import revise
+from marblr.tools.revise import revise
 from marblr.validation.metrics import row_losses
 
 KINDS = ("calibrated", "mild", "miscalibrated", "abrupt", "trend", "noisy", "seasonal", "blip")

@@ -53,8 +53,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from marblr.comparing import compare
     from marblr.models.examples import example
+    from marblr.tools.compare import compare
 
     if arguments.out.exists() and not arguments.out.is_dir():
         raise ValueError(f"--out must be a folder, but {arguments.out} is a file")

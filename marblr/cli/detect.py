@@ -39,8 +39,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from marblr.changepoints import detect_changes
     from marblr.inference.changepoint.online import KEEP
+    from marblr.tools.detect import detect_changes
 
     _check_targets(arguments)
     found = detect_changes(

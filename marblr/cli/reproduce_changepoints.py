@@ -11,11 +11,11 @@ from marblr.files.tables import read_table
 from marblr.reports.changepoints_reproduced import findings, reproduction_page, score_table
 from marblr.support.arrays import Floats, count_at_least
 from marblr.support.atomic import write_texts
-from marblr.validation.changepoint.ar_outliers import ar_outliers
-from marblr.validation.changepoint.london import london
-from marblr.validation.changepoint.reproduction import ChangepointReproduction
-from marblr.validation.changepoint.well_log import well_log
-from marblr.validation.runner import Runner
+from marblr.validation.experiments.knoblauch2018.ar_outliers import ar_outliers
+from marblr.validation.experiments.knoblauch2018.fits import ChangepointReproduction
+from marblr.validation.experiments.knoblauch2018.london import london
+from marblr.validation.experiments.knoblauch2018.well_log import well_log
+from marblr.validation.runner.runner import Runner
 
 WELL_LOG_URL = (
     "https://raw.githubusercontent.com/alan-turing-institute/TCPD/"

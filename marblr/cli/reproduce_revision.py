@@ -5,12 +5,16 @@ from argparse import Namespace
 from typing import Any
 
 from marblr.files.cohorts import read_cohort
-from marblr.reports.experiments import findings, reproduction_page, score_table
+from marblr.reports.reproduction import findings, reproduction_page, score_table
 from marblr.support.atomic import write_texts
-from marblr.validation.experiments.copd import CohortProtocol, analyse_cohort, reproduce_copd
+from marblr.validation.experiments.feng2022.copd import (
+    CohortProtocol,
+    analyse_cohort,
+    reproduce_copd,
+)
+from marblr.validation.experiments.feng2022.simulations import reproduce_scenario
 from marblr.validation.experiments.results import Reproduction
-from marblr.validation.experiments.simulations import reproduce_scenario
-from marblr.validation.runner import Runner
+from marblr.validation.runner.runner import Runner
 
 _READING = ("time", "outcome", "predictor", "covariate", "date_order", "sheet")
 

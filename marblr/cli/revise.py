@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from marblr.files.writing import check_format, check_target
-    from marblr.revision.revise import revise
+    from marblr.tools.revise import revise
 
     out = arguments.out or Path(f"{arguments.file.stem}-revised.csv")
     check_target(out, arguments.file)

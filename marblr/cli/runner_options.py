@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from marblr.validation.runner import Runner
+    from marblr.validation.runner.runner import Runner
 
 
 def add_runner_arguments(parser: ArgumentParser) -> None:
@@ -26,7 +26,7 @@ def add_runner_arguments(parser: ArgumentParser) -> None:
 
 def runner_from(arguments: Namespace, store: Path | None = None) -> "Runner":
     """The runner that the flags ask for. `store` is the command's default for `--store`."""
-    from marblr.validation.runner import Runner
+    from marblr.validation.runner.runner import Runner
 
     return Runner(
         arguments.workers, arguments.scheduler, arguments.store or store, not arguments.quiet

@@ -7,8 +7,8 @@ import numpy as np
 from marblr.files.cells import NUMBER, DateOrder, fold, refuse
 from marblr.files.design import MAX_LEVELS
 from marblr.files.tables import Source, Table, read_table
-from marblr.models.cohort import REVISION_COVARIATES, Cohort
 from marblr.support.arrays import Floats
+from marblr.validation.experiments.feng2022.cohort import REVISION_COVARIATES, Cohort
 
 
 def read_cohort(

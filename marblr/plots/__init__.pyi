@@ -12,11 +12,11 @@ from .comparison import plot_errors as plot_errors
 from .comparison import plot_paths as plot_paths
 from .comparison import plot_posterior as plot_posterior
 from .comparison import plot_shift_probabilities as plot_shift_probabilities
-from .experiments import plot_coefficients as plot_coefficients
-from .experiments import plot_over_time as plot_over_time
-from .experiments import plot_scores as plot_scores
-from .experiments import plot_spread as plot_spread
 from .regret import plot_regret as plot_regret
+from .reproduction import plot_coefficients as plot_coefficients
+from .reproduction import plot_over_time as plot_over_time
+from .reproduction import plot_scores as plot_scores
+from .reproduction import plot_spread as plot_spread
 from .revision import plot_calibration as plot_calibration
 from .revision import plot_coefficient as plot_coefficient
 from .revision import plot_locked_weight as plot_locked_weight

@@ -9,15 +9,15 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike, NDArray
 
-from marblr.inference.changepoint.beta import influence
 from marblr.inference.changepoint.filtering import FilteredSeries
 from marblr.inference.changepoint.forecast import Forecast
+from marblr.inference.changepoint.tuning import influence
 from marblr.models.changepoint import as_series
 from marblr.plots import style
 
 if TYPE_CHECKING:
-    from marblr.changepoints import Detection
-    from marblr.validation.changepoint.comparison import Gap
+    from marblr.tools.detect import Detection
+    from marblr.validation.comparison.changepoint import Gap
 
 _COLUMNS, _ROWS = 1200, 150  # of the run-length image
 _MOST_LINES, _MOST_POINTS = 8, 20_000

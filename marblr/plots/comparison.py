@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from marblr.inference.logistic.results import LEVELS, NORMAL_SCORES
 from marblr.plots.style import GREY, PALETTE, axes_or_new, finish, plain, time_axis
 from marblr.support.arrays import Floats
-from marblr.validation.comparison.compare import MEASURES, FilterComparison
+from marblr.validation.comparison.logistic import MEASURES, FilterComparison
 from marblr.validation.comparison.verdicts import label_text
 
 _BAND = "#E6E6E6"

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from matplotlib.axes import Axes
 
 from marblr.plots.style import BLACK, GREY, PALETTE, axes_or_new, finish, plain, time_axis
-from marblr.validation.regret import TypeIRegret
+from marblr.validation.regret.regrets import TypeIRegret
 
 
 def plot_regret(

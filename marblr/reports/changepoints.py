@@ -10,8 +10,8 @@ from marblr.plots.style import new_figure
 from marblr.reports.page import Finding, Section, render_page
 
 if TYPE_CHECKING:
-    from marblr.changepoints import Detection
-    from marblr.validation.changepoint.comparison import ChangepointComparison, Gap
+    from marblr.tools.detect import Detection
+    from marblr.validation.comparison.changepoint import ChangepointComparison, Gap
 
 _TONES: dict[str, Literal["good", "bad", "unsure"]] = {
     "close": "good",

@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from marblr.plots import changepoints as plots
 from marblr.plots.style import new_figure
 from marblr.reports.page import Finding, Section, render_page
-from marblr.validation.changepoint.reproduction import ChangepointReproduction, Panel
+from marblr.validation.experiments.knoblauch2018.fits import ChangepointReproduction, Panel
 
 
 def findings(found: ChangepointReproduction) -> list[Finding]:

@@ -18,7 +18,7 @@ from marblr.plots.comparison import (
 from marblr.plots.regret import plot_regret
 from marblr.plots.style import new_figure
 from marblr.reports.page import Finding, Section, render_page
-from marblr.validation.comparison.compare import FilterComparison
+from marblr.validation.comparison.logistic import FilterComparison
 from marblr.validation.comparison.verdicts import label_text, with_error
 
 _MOST_COEFFICIENTS = 6

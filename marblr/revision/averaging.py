@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marblr.inference.logistic.online import predict_state, update_state
+from marblr.inference.logistic.mixture.online import predict_state, update_state
 from marblr.support.arrays import Floats, Ints
 from marblr.support.compiled import inner_kernel, kernel
 

@@ -19,9 +19,9 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from scipy.special import expit, logit
 
-from marblr.inference.logistic.online import Components, OnlineFilter
-from marblr.inference.logistic.settings import FilterSettings
-from marblr.inference.logistic.state import size_token
+from marblr.inference.logistic.mixture.online import Components, OnlineFilter
+from marblr.inference.logistic.mixture.settings import FilterSettings
+from marblr.inference.logistic.mixture.state import size_token
 from marblr.models.logistic import BLR, MarBLR
 from marblr.models.stream import Stream
 from marblr.revision import averaging as at

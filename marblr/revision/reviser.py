@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from marblr.inference.logistic.online import OnlineFilter
-from marblr.inference.logistic.settings import FilterSettings
+from marblr.inference.logistic.mixture.online import OnlineFilter
+from marblr.inference.logistic.mixture.settings import FilterSettings
 from marblr.models.logistic import MarBLR
 from marblr.models.stream import MAX_FEATURES, binary_outcomes
 from marblr.revision import storage

@@ -16,12 +16,12 @@ from numba import types
 from numba.experimental import structref
 from numba.extending import intrinsic
 
-from marblr.inference.logistic import state as at
-from marblr.inference.logistic.condition import Workspace, condition, new_workspace
-from marblr.inference.logistic.engine import branch, predict
-from marblr.inference.logistic.online import OnlineFilter, update_state
-from marblr.inference.logistic.state import Mixture, copy_component, unpack
-from marblr.inference.logistic.tiles import Tiles, new_tiles
+from marblr.inference.logistic.mixture import state as at
+from marblr.inference.logistic.mixture.condition import Workspace, condition, new_workspace
+from marblr.inference.logistic.mixture.engine import branch, predict
+from marblr.inference.logistic.mixture.online import OnlineFilter, update_state
+from marblr.inference.logistic.mixture.state import Mixture, copy_component, unpack
+from marblr.inference.logistic.mixture.tiles import Tiles, new_tiles
 from marblr.support.arrays import Floats
 from marblr.support.compiled import inner_kernel, kernel
 from marblr.support.fastmath import log

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from marblr.inference.logistic.online import OnlineFilter
+from marblr.inference.logistic.mixture.online import OnlineFilter
 from marblr.revision.averaging import shift_chance
 from marblr.revision.rows import RowSteps, row_steps
 from marblr.support.arrays import Floats

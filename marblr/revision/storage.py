@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from marblr.inference.logistic.online import Components, OnlineFilter
-from marblr.inference.logistic.settings import FilterSettings
+from marblr.inference.logistic.mixture.online import Components, OnlineFilter
+from marblr.inference.logistic.mixture.settings import FilterSettings
 from marblr.models.logistic import BLR, MarBLR
 from marblr.revision import averaging as at
 from marblr.revision.averaging import Memory

@@ -16,7 +16,7 @@ from scipy.special import entr, expit
 from marblr.models.logistic import BLR, MarBLR, log_likelihood
 from marblr.models.stream import Stream
 from marblr.support.arrays import Floats, finite_array, number_within
-from marblr.validation.regret_bounds import Exposure, Form
+from marblr.validation.regret.bounds import Exposure, Form
 
 # From a prior that is worth 20,000 rows, and so all but locked, to one that is worth 10.
 _SCALES = 1 / np.geomspace(20_000, 10, 761)

@@ -8,8 +8,8 @@ import pytest
 from marblr.models.changepoint import ChangepointModel
 from marblr.models.segments import Constant, Trend
 from marblr.reports.changepoints import comparison_page
-from marblr.validation.changepoint import comparison
-from marblr.validation.changepoint.comparison import compare_changepoints
+from marblr.validation.comparison import changepoint as comparison
+from marblr.validation.comparison.changepoint import compare_changepoints
 
 ROBUST = ChangepointModel(Constant(variance=10), 0.05, beta_run=0.05, beta_param=0.05)
 

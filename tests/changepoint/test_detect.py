@@ -8,8 +8,8 @@ import pytest
 
 import marblr as mb
 from marblr.cli.main import main
-from marblr.validation.changepoint.scoring import f1_score, far_from
-from marblr.validation.changepoint.well_log import WELL_LOG_ANNOTATIONS
+from marblr.validation.experiments.knoblauch2018.scoring import f1_score, far_from
+from marblr.validation.experiments.knoblauch2018.well_log import WELL_LOG_ANNOTATIONS
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import integrate, special, stats
 
-from marblr.inference.changepoint.exact import filter_from_scores, student_log_integral
+from marblr.inference.changepoint.exact.filter import filter_from_scores, student_log_integral
 from marblr.inference.changepoint.filtering import filter_changepoints, forecast_intervals
 from marblr.inference.changepoint.online import ChangepointFilter
 from marblr.inference.changepoint.posterior import Segment

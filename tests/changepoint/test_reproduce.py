@@ -9,8 +9,8 @@ import pytest
 
 from marblr.cli import reproduce_changepoints as command
 from marblr.cli.main import main
-from marblr.validation.changepoint.london import london
-from marblr.validation.changepoint.well_log import well_log
+from marblr.validation.experiments.knoblauch2018.london import london
+from marblr.validation.experiments.knoblauch2018.well_log import well_log
 
 
 @pytest.fixture

@@ -4,22 +4,22 @@ import numpy as np
 import pytest
 from scipy import optimize, special, stats
 
-from marblr.inference.changepoint import exact as references
-from marblr.inference.changepoint.beta import (
+from marblr.inference.changepoint.exact import filter as references
+from marblr.inference.changepoint.exact.cloud import log_gain
+from marblr.inference.changepoint.exact.filter import exact_filter
+from marblr.inference.changepoint.exact.quadrature import by_quadrature
+from marblr.inference.changepoint.exact.smc import by_smc
+from marblr.inference.changepoint.exact.student import student_filter
+from marblr.inference.changepoint.filtering import filter_changepoints
+from marblr.inference.changepoint.online import ChangepointFilter
+from marblr.inference.changepoint.posterior import NormalInverseGamma, Segment, elbo
+from marblr.inference.changepoint.tuning import (
     BetaTuner,
     beta_from_influence,
     influence,
     outlier_bound,
     tune_betas,
 )
-from marblr.inference.changepoint.cloud import log_gain
-from marblr.inference.changepoint.exact import exact_filter
-from marblr.inference.changepoint.filtering import filter_changepoints
-from marblr.inference.changepoint.online import ChangepointFilter
-from marblr.inference.changepoint.posterior import NormalInverseGamma, Segment, elbo
-from marblr.inference.changepoint.quadrature import by_quadrature
-from marblr.inference.changepoint.smc import by_smc
-from marblr.inference.changepoint.student import student_filter
 from marblr.models.changepoint import ChangepointModel, deepest_lag, lagged_values
 from marblr.models.segments import Autoregressive, Constant, Trend
 

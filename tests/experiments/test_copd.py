@@ -9,11 +9,11 @@ from sklearn.linear_model import LogisticRegression
 from marblr import Stream
 from marblr.cli.main import main
 from marblr.files.cohorts import read_cohort
-from marblr.models.cohort import simulate_copd_cohort
-from marblr.reports.experiments import findings
-from marblr.validation.experiments import copd, copd_scores
-from marblr.validation.experiments.baselines import Locked
-from marblr.validation.runner import Runner
+from marblr.reports.reproduction import findings
+from marblr.validation.experiments.feng2022 import copd, copd_scores
+from marblr.validation.experiments.feng2022.baselines import Locked
+from marblr.validation.experiments.feng2022.cohort import simulate_copd_cohort
+from marblr.validation.runner.runner import Runner
 
 
 @pytest.fixture(autouse=True)

@@ -9,19 +9,23 @@ from sklearn.metrics import roc_auc_score
 
 from marblr import MarBLR, run_filter
 from marblr.cli.main import main
-from marblr.inference.logistic.online import OnlineFilter
-from marblr.models.drift import SCENARIO_1, SCENARIO_2, SCENARIO_3
-from marblr.reports.experiments import findings
-from marblr.validation.experiments import scenarios
-from marblr.validation.experiments.baselines import Adam, CumulativeFit, Locked
-from marblr.validation.experiments.copd import predict_then_learn
-from marblr.validation.experiments.exact import ExactRun
-from marblr.validation.experiments.methods import METHODS, oracles
-from marblr.validation.experiments.replicate import eci_against_truth, follow, run_replicate
+from marblr.inference.logistic.mixture.online import OnlineFilter
+from marblr.reports.reproduction import findings
+from marblr.validation.experiments.feng2022 import scenarios
+from marblr.validation.experiments.feng2022.baselines import Adam, CumulativeFit, Locked
+from marblr.validation.experiments.feng2022.copd import predict_then_learn
+from marblr.validation.experiments.feng2022.drift import SCENARIO_1, SCENARIO_2, SCENARIO_3
+from marblr.validation.experiments.feng2022.exact import ExactRun
+from marblr.validation.experiments.feng2022.methods import METHODS, oracles
+from marblr.validation.experiments.feng2022.replicate import (
+    eci_against_truth,
+    follow,
+    run_replicate,
+)
+from marblr.validation.experiments.feng2022.scenarios import SCENARIOS, draw_trial
+from marblr.validation.experiments.feng2022.trees import fit_trees
 from marblr.validation.experiments.results import KEYS, Reproduction
-from marblr.validation.experiments.scenarios import SCENARIOS, draw_trial
-from marblr.validation.experiments.trees import fit_trees
-from marblr.validation.regret_bounds import theorem_5
+from marblr.validation.regret.bounds import theorem_5
 
 SMALL = replace(SCENARIOS["scenario-1"]["decay"], trees=60)
 
@@ -165,7 +169,7 @@ def test_a_published_figure_outside_our_spread_is_reported(mean, tone):
 
 
 def test_the_command_writes_every_method(tmp_path, monkeypatch):
-    monkeypatch.setattr("marblr.validation.experiments.exact.PARTICLES", 512)
+    monkeypatch.setattr("marblr.validation.experiments.feng2022.exact.PARTICLES", 512)
     monkeypatch.setitem(SCENARIOS["scenario-1"], "decay", SMALL)
     words = (
         f"reproduce scenario-1 --setting decay --exact-replicates 1 --workers 1 --out {tmp_path}"

@@ -7,7 +7,7 @@ import pytest
 
 import marblr as mb
 from marblr.cli.main import main
-from marblr.inference.logistic import mcmc
+from marblr.inference.logistic.exact.samplers import mcmc
 from marblr.validation.checks import suite
 from marblr.validation.checks.enumeration import (
     enumerate_shifts,

@@ -7,8 +7,8 @@ from scipy.special import expit, log_expit, logsumexp
 
 import marblr as mb
 from marblr.inference.logistic import filtering
+from marblr.inference.logistic.mixture.settings import from_paper_to_mixture
 from marblr.inference.logistic.results import standard_deviations
-from marblr.inference.logistic.settings import from_paper_to_mixture
 
 SETTINGS = {"paper": "paper", **from_paper_to_mixture()}
 

@@ -4,8 +4,8 @@ import pytest
 from scipy import integrate, stats
 from scipy.special import log_expit
 
-from marblr.inference.logistic.augmentation import draw_polya_gamma
-from marblr.inference.logistic.logitnormal import match_moments
+from marblr.inference.logistic.exact.samplers.gibbs import draw_polya_gamma
+from marblr.inference.logistic.mixture.logitnormal import match_moments
 from marblr.support import fastmath
 
 

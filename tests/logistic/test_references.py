@@ -9,7 +9,7 @@ from scipy import stats
 from scipy.special import log_expit
 
 import marblr as mb
-from marblr.inference.logistic import gridpass
+from marblr.inference.logistic.exact.grid import recursion as gridpass
 from marblr.inference.logistic.results import LEVELS, standard_deviations
 from marblr.validation.checks.outcomes import agreement
 from marblr.validation.checks.pairwise import last_batch_estimates, pairwise_agreement

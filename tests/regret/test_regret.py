@@ -10,9 +10,9 @@ from marblr import BLR, MarBLR, Stream
 from marblr.plots.regret import plot_regret
 from marblr.plots.style import new_figure
 from marblr.validation.budget import prior_from_budget
-from marblr.validation.regret import type_i_regret, type_ii_regret
-from marblr.validation.regret_bounds import theorem_5
-from marblr.validation.regret_oracle import maximum_likelihood
+from marblr.validation.fitting import maximum_likelihood
+from marblr.validation.regret.bounds import theorem_5
+from marblr.validation.regret.regrets import type_i_regret, type_ii_regret
 
 
 def exact_log_evidence(model, stream, points=None):

@@ -77,7 +77,7 @@ def test_one_row_is_enough(source, outcome):
 
 def test_revising_imports_neither_pymc_nor_arviz():
     code = (
-        "import sys, marblr.cli.revise, marblr.revision.revise, marblr.reports.revision;"
+        "import sys, marblr.cli.revise, marblr.tools.revise, marblr.reports.revision;"
         "sys.exit('pymc' in sys.modules or 'arviz' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -13,7 +13,7 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from marblr.validation.runner import Runner, replicate_number
+from marblr.validation.runner.runner import Runner, replicate_number
 
 # Workers cannot import this file, just as they cannot import a notebook.
 cloudpickle.register_pickle_by_value(sys.modules[__name__])
@@ -115,7 +115,7 @@ def test_ctrl_c_keeps_finished_replicates_for_another_process(tmp_path):
     script = tmp_path / "study.py"
     script.write_text(
         "import sys, time, pandas as pd\n"
-        "from marblr.validation.runner import Runner, replicate_number\n"
+        "from marblr.validation.runner.runner import Runner, replicate_number\n"
         "def task(setting, seed):\n"
         "    time.sleep(600 * (replicate_number(seed) > 0))\n"
         "    return pd.DataFrame({'in a set': [setting in {'a', 'b', 'c'}]})\n"

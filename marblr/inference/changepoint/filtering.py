@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from marblr.inference.changepoint.forecast import Forecast, StudentMixture
 from marblr.inference.changepoint.online import KEEP, WINDOW, ChangepointFilter
-from marblr.inference.changepoint.state import Record
+from marblr.inference.changepoint.recursion.state import Record
 from marblr.models.changepoint import ChangepointModel, as_series
 from marblr.support.arrays import Floats, Ints, count_at_least
 from marblr.support.compiled import kernel

@@ -8,10 +8,10 @@ import numba
 import numpy as np
 from numpy.typing import ArrayLike
 
-from marblr.inference.changepoint.engine import Settings, advance
 from marblr.inference.changepoint.forecast import Forecast, StudentMixture
 from marblr.inference.changepoint.posterior import NormalInverseGamma
-from marblr.inference.changepoint.state import (
+from marblr.inference.changepoint.recursion.engine import Settings, advance
+from marblr.inference.changepoint.recursion.state import (
     LAST_SCORED,
     NOW,
     SCORED,

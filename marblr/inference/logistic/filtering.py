@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from marblr.inference.logistic.engine import Record, advance
+from marblr.inference.logistic.mixture.engine import Record, advance
+from marblr.inference.logistic.mixture.settings import NAMED, FilterSettings, settings_for
+from marblr.inference.logistic.mixture.state import CAPACITY, initial_state, size_token
 from marblr.inference.logistic.results import label_results
-from marblr.inference.logistic.settings import NAMED, FilterSettings, settings_for
-from marblr.inference.logistic.state import CAPACITY, initial_state, size_token
 from marblr.models.logistic import MarBLR
 from marblr.models.stream import Stream
 from marblr.support.arrays import Floats, Seed
@@ -42,11 +42,11 @@ def run_filter(
         The references add `theta_quantile`, and "smc" adds standard errors named `*_se`.
     """
     if method == "grid":
-        from marblr.inference.logistic.grid import filter_on_grid
+        from marblr.inference.logistic.exact.grid.solve import filter_on_grid
 
         return filter_on_grid(model, stream, progress=progress, **options)
     if method == "smc":
-        from marblr.inference.logistic.smc import filter_by_smc
+        from marblr.inference.logistic.exact.samplers.smc import filter_by_smc
 
         return filter_by_smc(model, stream, seed=seed, progress=progress, **options)
     if not isinstance(method, FilterSettings) and method not in NAMED:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from marblr.inference.logistic.mcmc import Sampler, warmup_rounds
-from marblr.inference.logistic.paths import Paths, take_paths, write_paths
+from marblr.inference.logistic.exact.samplers.mcmc import Sampler, warmup_rounds
+from marblr.inference.logistic.exact.samplers.paths import Paths, take_paths, write_paths
 from marblr.models.logistic import BLR, MarBLR
 from marblr.models.stream import Stream
 from marblr.support.arrays import Seed, count_at_least
@@ -66,7 +66,7 @@ def sample(
 
     rng = np.random.default_rng(seed)
     if method == "pymc":
-        from marblr.inference.logistic.witness import sample_with_pymc
+        from marblr.inference.logistic.exact.pymc import sample_with_pymc
 
         posterior, stats = sample_with_pymc(
             model, stream, draws, chains, warmup, thin, usable_cores(cores), progress, rng

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from marblr.inference.logistic.mixtures import component_history
-from marblr.inference.logistic.online import Components
+from marblr.inference.logistic.mixture.online import Components
+from marblr.inference.logistic.mixture.quantiles import component_history
+from marblr.inference.logistic.mixture.settings import FilterSettings, settings_for
 from marblr.inference.logistic.results import label_results, stack_records, summarise_points
-from marblr.inference.logistic.settings import FilterSettings, settings_for
 from marblr.models.logistic import MarBLR
 from marblr.models.stream import Stream
 from marblr.support.arrays import Floats, Ints, Seed, choose_rows, count_at_least
@@ -39,7 +39,7 @@ def smooth(
         error of 1/√paths posterior SDs.
     """
     if method == "grid":
-        from marblr.inference.logistic.grid import smooth_on_grid
+        from marblr.inference.logistic.exact.grid.solve import smooth_on_grid
 
         return smooth_on_grid(model, stream, progress=progress, **options)
     if options:

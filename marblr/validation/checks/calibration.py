@@ -27,7 +27,7 @@ from marblr.validation.comparison.contenders import (
     name_contenders,
     run_contender,
 )
-from marblr.validation.runner import Runner
+from marblr.validation.runner.runner import Runner
 
 _DRAWS = 100
 _DEGREES = np.arange(1, 5)

@@ -6,8 +6,8 @@ with one step of the kernel. If the kernel is right, both have the same distribu
 
 import numpy as np
 
-from marblr.inference.logistic.mcmc import Sampler
-from marblr.inference.logistic.paths import write_paths
+from marblr.inference.logistic.exact.samplers.mcmc import Sampler
+from marblr.inference.logistic.exact.samplers.paths import write_paths
 from marblr.models.logistic import MarBLR, draw_outcomes, log_likelihood, row_logits
 from marblr.models.stream import Stream
 from marblr.support.arrays import Floats, Ints, Seed

@@ -22,7 +22,7 @@ from marblr.validation.checks.geweke import KERNELS, geweke_test
 from marblr.validation.checks.outcomes import Outcome, agreement
 from marblr.validation.checks.pairwise import last_batch_estimates, pairwise_agreement
 from marblr.validation.diagnostics import diagnose
-from marblr.validation.runner import Runner
+from marblr.validation.runner.runner import Runner
 
 _PRIOR = ([0.0, 1.0], [[1.0, 0.3], [0.3, 0.5]])
 MODELS = (BLR(*_PRIOR), MarBLR(*_PRIOR, alpha=0.25, delta2=1.5))

@@ -1,1 +1,1 @@
-"""Fast filters for BLR and MarBLR, measured against an exact reference."""
+"""Fast filters of either family, measured against an exact reference."""

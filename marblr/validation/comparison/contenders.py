@@ -11,9 +11,9 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from marblr.inference.logistic.filtering import run_filter
-from marblr.inference.logistic.mixtures import component_history, mixture_quantiles
+from marblr.inference.logistic.mixture.quantiles import component_history, mixture_quantiles
+from marblr.inference.logistic.mixture.settings import NAMED, FilterSettings
 from marblr.inference.logistic.results import NORMAL_SCORES, label_results, standard_deviations
-from marblr.inference.logistic.settings import NAMED, FilterSettings
 from marblr.models.logistic import MarBLR
 from marblr.models.stream import Stream
 from marblr.support.arrays import Floats, finite_array

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
+from marblr.inference.logistic.exact.grid.solve import GridRefusal
 from marblr.inference.logistic.filtering import run_filter
-from marblr.inference.logistic.grid import GridRefusal
 from marblr.inference.logistic.results import pool_runs, stack_records, summarise_points
 from marblr.inference.logistic.sampling import sample
 from marblr.models.logistic import MarBLR

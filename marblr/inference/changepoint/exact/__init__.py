@@ -1,0 +1,1 @@
+"""The exact references. None shares code with the compiled recursion."""

@@ -1,0 +1,1 @@
+"""The compiled recursion over run lengths and models."""

@@ -1,0 +1,1 @@
+"""The exact references. None takes anything from a fast filter."""

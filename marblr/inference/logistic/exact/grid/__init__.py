@@ -1,0 +1,1 @@
+"""Filtering and smoothing on a grid, for one or two coefficients."""

@@ -1,0 +1,99 @@
+"""The forward and backward recursions on one lattice.
+
+predicted_t = (1 − α) filtered_{t−1} + α shift(filtered_{t−1})
+filtered_t  ∝ predicted_t × likelihood_t
+smoothed_t  = filtered_t × [(1 − α) r + α shift(r)],   r = smoothed_{t+1} / predicted_{t+1}
+"""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from marblr.inference.logistic.exact.grid.lattice import FLOOR, Lattice, to_mass
+from marblr.inference.logistic.exact.likelihood import Rows, score_rows
+from marblr.support.arrays import Floats, Ints
+
+_CELLS_KEPT = 10_000_000
+
+
+class Step(NamedTuple):
+    """One batch's distributions on the lattice, and what they imply."""
+
+    log_filtered: Floats
+    filtered: Floats
+    log_predicted: Floats
+    predicted: Floats
+    shift_prob: float
+    log_evidence: float
+    risk: Floats
+
+
+class GridRecursion:
+    def __init__(self, lattice: Lattice, rows: Rows, offsets: Ints, alpha: float) -> None:
+        self.lattice, self.rows, self.offsets, self.alpha = lattice, rows, offsets, alpha
+        self.n_batches = len(offsets) - 1
+
+    def forward(self) -> Iterator[Step]:
+        step = None
+        for t in range(self.n_batches):
+            yield (step := self._advance(t, step))
+
+    def backward(self) -> Iterator[tuple[Floats, float]]:
+        """The smoothed masses and shift probability of each batch, from the last to the first."""
+        steps = self._forward_reversed()
+        later = next(steps)
+        smoothed = later.filtered
+        for step in steps:
+            if self.alpha == 0:
+                yield smoothed, 0.0
+                continue
+            ratio = smoothed * np.exp(-np.maximum(later.log_predicted, FLOOR))
+            ratio[ratio < math.exp(FLOOR)] = 0
+            by_shift = self.alpha * step.filtered * self.lattice.shift(ratio)
+            yield smoothed, float(by_shift.sum())
+            smoothed, later = by_shift + (1 - self.alpha) * step.filtered * ratio, step
+        yield smoothed, 0.0
+
+    def _forward_reversed(self) -> Iterator[Step]:
+        """Memory grows as √T: only some steps are kept, and those between are worked out again."""
+        stride = max(math.isqrt(self.n_batches), _CELLS_KEPT // (4 * self.lattice.points.shape[1]))
+        starts = [step for t, step in enumerate(self.forward()) if t % stride == 0]
+        while starts:
+            first = (len(starts) - 1) * stride
+            block = [starts.pop()]
+            for t in range(first + 1, min(first + stride, self.n_batches)):
+                block.append(self._advance(t, block[-1]))
+            yield from reversed(block)
+
+    def _advance(self, t: int, before: Step | None) -> Step:
+        shifted = None
+        if before is None:
+            log_predicted = self.lattice.log_prior()
+            predicted = to_mass(log_predicted)
+        elif self.alpha == 0:
+            log_predicted, predicted = before.log_filtered, before.filtered
+        else:
+            shifted = self.alpha * self.lattice.shift(before.filtered)
+            predicted = (1 - self.alpha) * before.filtered + shifted + math.exp(2 * FLOOR)
+            log_predicted = np.log(predicted)
+
+        first, stop = self.offsets[t : t + 2]
+        fit, risk = score_rows(self.rows, first, stop, self.lattice.points, predicted.ravel())
+        log_joint = log_predicted + fit.reshape(predicted.shape)
+        peak = log_joint.max()
+        filtered = to_mass(log_joint - peak)
+        total = filtered.sum()
+        filtered /= total
+        log_evidence = peak + math.log(total)
+        shift_prob = 0.0 if shifted is None else float(np.vdot(filtered, shifted / predicted))
+        return Step(
+            log_joint - log_evidence,
+            filtered,
+            log_predicted,
+            predicted,
+            min(shift_prob, 1.0),
+            log_evidence,
+            risk,
+        )

@@ -1,0 +1,199 @@
+"""Exact filtering and smoothing for d ≤ 2, on a grid that proves itself or refuses.
+
+The proof has two parts. No batch's prior or posterior may have mass at the edge, and every
+answer must agree with that of a coarser grid. The error of an evenly spaced grid falls faster
+than any power of its step, so the finer answer is far closer than the two are to each other.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from scipy.special import expit
+
+from marblr.inference.logistic.exact.grid.lattice import FLOOR, Box, Lattice
+from marblr.inference.logistic.exact.grid.recursion import GridRecursion
+from marblr.inference.logistic.exact.likelihood import whiten
+from marblr.inference.logistic.results import label_results, stack_records, standard_deviations
+from marblr.models.logistic import MarBLR
+from marblr.models.stream import Stream
+from marblr.support.arrays import Floats
+from marblr.support.progress import progress_bar
+
+TOLERANCE = 1e-4
+EDGE_MASS = 1e-8
+MAX_WORK = 2e11
+_MAX_CELLS = 4e6
+_PILOT_POINTS = 60
+_REFINEMENT = 1.3
+
+type Answers = dict[str, Floats]
+
+
+class GridRefusal(ValueError):
+    """The grid cannot vouch for an answer to this problem."""
+
+
+class _Survey(NamedTuple):
+    """What a pass found that its successor needs, along each axis."""
+
+    low: Floats
+    high: Floats
+    narrowest: Floats
+
+
+def filter_on_grid(
+    model: MarBLR, stream: Stream, *, max_work: float = MAX_WORK, progress: bool = True
+) -> xr.Dataset:
+    """Exact filtering. `max_work` caps a pass, in likelihood terms of about a nanosecond."""
+    grid = _Grid(model, stream, max_work, progress)
+    return grid.solve(grid.filter)
+
+
+def smooth_on_grid(
+    model: MarBLR, stream: Stream, *, max_work: float = MAX_WORK, progress: bool = True
+) -> xr.Dataset:
+    """Exact smoothing, with the options of `filter_on_grid`."""
+    grid = _Grid(model, stream, max_work, progress)
+    return grid.solve(grid.smooth)
+
+
+class _Grid:
+    def __init__(self, model: MarBLR, stream: Stream, max_work: float, progress: bool) -> None:
+        self.model, self.stream, self.max_work, self.progress = model, stream, max_work, progress
+        rows = whiten(model, stream, model.scale)
+        if model.d > 2:
+            raise GridRefusal(f"the grid needs d ≤ 2, but d is {model.d}: use method='smc'")
+        # Turning the axes to those of the data's information lets each have its own step.
+        variance = expit(rows.base) * expit(-rows.base)
+        self.scale = model.scale @ np.linalg.eigh((rows.columns * variance) @ rows.columns.T)[1]
+        self.rows = whiten(model, stream, self.scale)
+        self.alpha, self.delta2 = (0.0, 0.0) if model.is_static else (model.alpha, model.delta2)
+
+    def solve(self, answer: Callable[[GridRecursion], tuple[Answers, _Survey]]) -> xr.Dataset:
+        box, coarser = self._pilot(), None
+        while True:
+            answers, survey = answer(self._recursion(box))
+            if (wider := _widened(box, survey)) is not None:
+                box, coarser = wider, None
+            elif coarser and (error := _disagreement(answers, coarser)) < TOLERANCE:
+                break
+            else:
+                box, coarser = box._replace(step=box.step / _REFINEMENT), answers
+        if self.model.is_static:
+            answers["shift_prob"][1:] = self.model.alpha
+        points = box.shape.astype(int).tolist()
+        return label_results(self.stream, answers, method="grid", points=points, error=error)
+
+    def filter(self, recursion: GridRecursion, quantiles: bool = True) -> tuple[Answers, _Survey]:
+        lattice, surveys = recursion.lattice, []
+        records: list[dict[str, Floats | float]] = []
+        risks = []
+        for step in self._shown(recursion.forward(), lattice):
+            peak = np.unravel_index(step.filtered.argmax(), lattice.shape)
+            if quantiles and self.alpha and step.log_predicted[peak] < FLOOR + 100:
+                raise GridRefusal(
+                    "the data lie too far outside the prior for the grid's arithmetic: "
+                    "widen the prior or use method='smc'"
+                )
+            surveys.append(_survey(lattice, step.filtered + step.predicted, step.log_filtered))
+            records.append(_describe(lattice, step.filtered, step.shift_prob, quantiles))
+            records[-1]["log_evidence"] = step.log_evidence
+            risks.append(step.risk)
+        return stack_records(records) | {"risk": np.concatenate(risks)}, _overall(surveys)
+
+    def smooth(self, recursion: GridRecursion) -> tuple[Answers, _Survey]:
+        lattice, surveys, records = recursion.lattice, [], []
+        for mass, shift_prob in self._shown(recursion.backward(), lattice):
+            if abs(mass.sum() - 1) > TOLERANCE:
+                raise GridRefusal("the data lie too far outside the prior for the grid to smooth")
+            surveys.append(_survey(lattice, mass, np.log(mass + np.exp(FLOOR))))
+            records.append(_describe(lattice, mass, shift_prob, quantiles=True))
+        return stack_records(records[::-1]), _overall(surveys)
+
+    def _pilot(self) -> Box:
+        """Cheap passes that find where the posteriors go and how narrow they get."""
+        # The grid must also follow the steepest row's sigmoid, and the shape of a shift.
+        step = 1.5 / np.abs(self.rows.columns).max(axis=1).clip(1.5)
+        step = np.minimum(step, np.sqrt(self.delta2 or np.inf))
+        reach = np.full(self.model.d, 7 + 3 * np.sqrt(self.delta2))
+        box = Box(-reach, reach, step)
+        self._check_size(box)
+        while True:
+            box = box._replace(step=(box.high - box.low) / _PILOT_POINTS)
+            _, survey = self.filter(self._recursion(box), quantiles=False)
+            if (wider := _widened(box, survey)) is None:
+                break
+            box = wider
+            self._check_size(box._replace(step=step))
+        margin = 2 * box.step
+        box = Box(survey.low - margin, survey.high + margin, np.minimum(step, survey.narrowest))
+        self._check_size(box._replace(step=box.step / _REFINEMENT))
+        return box
+
+    def _recursion(self, box: Box) -> GridRecursion:
+        self._check_size(box)
+        lattice = Lattice(box, self.model.theta_init, self.scale, self.delta2)
+        return GridRecursion(lattice, self.rows, self.stream.batches.offsets, self.alpha)
+
+    def _check_size(self, box: Box) -> None:
+        cells, sides = box.shape.prod(), box.shape.sum()
+        work = cells * (self.stream.n_rows + self.stream.n_batches * (30 + sides / 15))
+        if max(cells, (box.shape**2).max() / 10) > _MAX_CELLS or work > self.max_work:
+            points = " × ".join(f"{size:,.0f}" for size in box.shape)
+            raise GridRefusal(
+                f"the grid would need {points} points or more to resolve this problem, "
+                "which is past its limit: use method='smc'"
+            )
+
+    def _shown[T](self, steps: Iterable[T], lattice: Lattice) -> Iterable[T]:
+        label = f"grid of {' × '.join(map(str, lattice.shape))}"
+        with progress_bar(self.stream.n_batches, label, show=self.progress) as bar:
+            for step in steps:
+                yield step
+                bar.update()
+
+
+def _describe(
+    lattice: Lattice, mass: Floats, shift_prob: float, quantiles: bool
+) -> dict[str, Floats | float]:
+    mean, cov = lattice.moments(mass)
+    extra = {"theta_quantile": lattice.quantiles(mass)} if quantiles else {}
+    return {"theta_mean": mean, "theta_cov": cov, "shift_prob": shift_prob, **extra}
+
+
+def _survey(lattice: Lattice, mass: Floats, log_posterior: Floats) -> _Survey:
+    kept = lattice.support(mass, EDGE_MASS)
+    low, high = np.array([axis[k][[0, -1]] for axis, k in zip(lattice.axes, kept, strict=True)]).T
+    # The log density's curvature at its peak gives the width even where the lattice is too coarse.
+    peak = np.array(np.unravel_index(log_posterior.argmax(), lattice.shape))
+    peak = peak.clip(1, np.array(lattice.shape) - 2)
+    bend = [
+        2 * log_posterior[*peak] - log_posterior[*(peak + move)] - log_posterior[*(peak - move)]
+        for move in np.eye(len(peak), dtype=int)
+    ]
+    return _Survey(low, high, lattice.box.step / np.sqrt(np.maximum(bend, 1e-12)))
+
+
+def _overall(surveys: list[_Survey]) -> _Survey:
+    low, high, narrowest = np.array(surveys).transpose(1, 0, 2)
+    return _Survey(low.min(axis=0), high.max(axis=0), narrowest.min(axis=0))
+
+
+def _widened(box: Box, survey: _Survey) -> Box | None:
+    """A box that is larger on each side where mass reached the edge, if there is such a side."""
+    below, above = survey.low <= box.low, survey.high >= box.high
+    if not (below.any() or above.any()):
+        return None
+    growth = (box.high - box.low) / 4
+    return Box(box.low - growth * below, box.high + growth * above, box.step)
+
+
+def _disagreement(fine: Answers, coarse: Answers) -> float:
+    """The largest difference, with moments in posterior SDs."""
+    sd = standard_deviations(fine["theta_cov"])
+    units = {"theta_mean": sd, "theta_cov": 2 * sd[:, :, None] * sd[:, None, :]}
+    names = fine.keys() - {"theta_quantile"}
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return float(np.max([(abs(fine[n] - coarse[n]) / units.get(n, 1)).max() for n in names]))

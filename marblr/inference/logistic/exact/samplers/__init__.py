@@ -1,0 +1,1 @@
+"""MCMC and sequential Monte Carlo, and the moves that they share."""

@@ -1,0 +1,1 @@
+"""The compiled Gaussian-mixture filter, which is behind every fast method."""

@@ -1,0 +1,1 @@
+"""The users' jobs, whose results print, render and save themselves."""

@@ -1,1 +1,0 @@
-"""How far the changepoint filters are from exact inference, and published experiments."""

@@ -1,0 +1,194 @@
+"""Fast filters beside an exact reference, like with like."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from marblr.inference.logistic.filtering import run_filter
+from marblr.inference.logistic.mixture.settings import PAPER, from_paper_to_mixture
+from marblr.models.logistic import MarBLR
+from marblr.models.stream import Stream
+from marblr.support.arrays import Seed, number_within
+from marblr.validation.comparison.contenders import Contenders, Run, name_contenders, run_contender
+from marblr.validation.comparison.errors import measure_errors
+from marblr.validation.comparison.references import Reference, run_reference
+from marblr.validation.comparison.verdicts import Tolerance, Verdict, judge, with_error
+from marblr.validation.regret.regrets import TypeIRegret, type_i_regret
+
+# Each measure's heading, and how many digits it deserves.
+MEASURES = {
+    "mean_error": ("mean error (SDs)", 2),
+    "sd_ratio": ("SD ratio", 3),
+    "coverage": ("exact mass in 95% interval", 3),
+    "wasserstein": ("Wasserstein distance (SDs)", 2),
+    "risk_error": ("risk error", 2),
+    "shift_prob_error": ("shift probability error", 2),
+    "log_evidence_error": ("log evidence error (total)", 2),
+}
+
+
+@dataclass(frozen=True, repr=False)
+class FilterComparison:
+    """How far each filter is from the exact posterior.
+
+    Attributes:
+        verdicts, runs: by filter name.
+        errors: by name, for the filters that did not fail; see `measure_errors`.
+        regrets: Type I regret and its bounds, for those that give a log evidence.
+        attribution: the printed filter's mean error as its departures are removed in turn.
+            It is empty unless "paper" is among the filters.
+    """
+
+    model: MarBLR
+    stream: Stream
+    reference: Reference
+    tolerance: Tolerance
+    verdicts: dict[str, Verdict]
+    runs: dict[str, Run]
+    errors: dict[str, xr.Dataset]
+    regrets: dict[str, TypeIRegret]
+    attribution: pd.DataFrame
+
+    @property
+    def results(self) -> dict[str, xr.Dataset]:
+        """The answers of the filters that did not fail."""
+        return {name: run.result for name, run in self.runs.items() if run.result is not None}
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The overall figures as text, with a column for each filter."""
+        columns = {}
+        for name, verdict in self.verdicts.items():
+            figures = self._overall(name)
+            columns[name] = {
+                "verdict": verdict.status,
+                **{
+                    heading: with_error(*figures.get(measure, (np.nan, 0)), digits)
+                    for measure, (heading, digits) in MEASURES.items()
+                },
+                "seconds": with_error(self.runs[name].seconds, 0),
+            }
+        return pd.DataFrame(columns)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The verdicts and overall figures in plain types, as `summary.json` holds them."""
+        model, stream, reference = self.model, self.stream, self.reference
+        return {
+            "format": "marblr-comparison",
+            "version": 1,
+            "stream": {
+                "source": stream.source,
+                "rows": stream.n_rows,
+                "batches": stream.n_batches,
+                "events": int(stream.outcomes.sum()),
+                "coefficients": list(stream.coef_names),
+            },
+            "model": {
+                "name": type(model).__name__,
+                "theta_init": model.theta_init.tolist(),
+                "sigma_init": model.sigma_init.tolist(),
+                "alpha": model.alpha,
+                "delta2": model.delta2,
+            },
+            "reference": {k: v for k, v in reference._asdict().items() if k != "result"},
+            "tolerance": asdict(self.tolerance),
+            "filters": {name: self._summary(name) for name in self.verdicts},
+            "attribution": self.attribution.to_dict("records"),
+        }
+
+    def _summary(self, name: str) -> dict[str, Any]:
+        seconds, verdict = self.runs[name].seconds, self.verdicts[name]
+        summary: dict[str, Any] = {"verdict": verdict.status, "reason": verdict.reason}
+        for measure, (value, se) in self._overall(name).items():
+            summary |= {measure: value, f"{measure}_se": se}
+        summary["seconds"] = None if np.isnan(seconds) else seconds
+        summary["regret"] = self.regrets[name].to_dict() if name in self.regrets else None
+        return summary
+
+    def _overall(self, name: str) -> dict[str, tuple[float, float]]:
+        errors = self.errors.get(name, xr.Dataset())
+        return {
+            measure: (errors[f"{measure}_overall"].item(), errors[f"{measure}_overall_se"].item())
+            for measure in MEASURES
+            if measure in errors
+        }
+
+    def __repr__(self) -> str:
+        lines = [
+            f"Reference: {self.reference.description} ({self.reference.seconds:.1f} s)",
+            "",
+            self.table.to_string(),
+            "",
+            *(f"{name} {verdict}." for name, verdict in self.verdicts.items()),
+            *(f"{name}: {found}" for name, found in self.regrets.items() if found.breaches.size),
+        ]
+        return "\n".join(lines)
+
+
+def compare_filters(
+    model: MarBLR,
+    stream: Stream,
+    *,
+    filters: Contenders = ("mixture", "paper"),
+    reference: str = "auto",
+    tolerance: Tolerance | None = None,
+    effort: float | None = None,
+    seed: Seed = 0,
+    progress: bool = True,
+) -> FilterComparison:
+    """See `marblr.compare`."""
+    model.batches_of(stream)
+    contenders, tolerance = name_contenders(filters), tolerance or Tolerance()
+    efforts = (1, 3) if effort is None else (number_within("effort", effort, 0),)
+    runs = {name: run_contender(each, model, stream) for name, each in contenders.items()}
+    results = {name: run.result for name, run in runs.items() if run.result is not None}
+
+    rng = np.random.default_rng(seed)
+    for attempt in efforts:
+        exact = run_reference(model, stream, reference, rng, effort=attempt, progress=progress)
+        errors = {
+            name: measure_errors(fast, exact.result, stream) for name, fast in results.items()
+        }
+        verdicts = {
+            name: judge(errors[name], tolerance, exact.converged)
+            if name in errors
+            else Verdict("failed", run.failure)
+            for name, run in runs.items()
+        }
+        if all(verdict.status != "inconclusive" for verdict in verdicts.values()):
+            break
+        # Where particles have lost their way, chains are the better second try.
+        lost = reference == "auto" and not exact.converged
+        reference = "mcmc" if lost else exact.method
+
+    regrets = {
+        name: type_i_regret(model, stream, fast["log_evidence"].values)
+        for name, fast in results.items()
+        if "log_evidence" in fast
+    }
+    has_paper = any(isinstance(c := contenders[name], str) and c == "paper" for name in results)
+    attribution = attribute_error(model, stream, exact.result) if has_paper else pd.DataFrame()
+    return FilterComparison(
+        model, stream, exact, tolerance, verdicts, runs, errors, regrets, attribution
+    )
+
+
+def attribute_error(model: MarBLR, stream: Stream, exact: xr.Dataset) -> pd.DataFrame:
+    """Remove the printed filter's departures one by one, and see how much error each takes along.
+
+    The shares add up to the printed filter's mean error. They depend on the order, and one is
+    negative where that departure had been cancelling another.
+    """
+    steps = {"nothing": PAPER} | from_paper_to_mixture()
+    rows = []
+    for departure, settings in steps.items():
+        errors = measure_errors(run_filter(model, stream, settings), exact, stream)
+        left = errors["mean_error_overall"].item(), errors["mean_error_overall_se"].item()
+        rows.append((departure, *left))
+    table = pd.DataFrame(rows, columns=["removed", "error_left", "error_left_se"])
+    table.insert(1, "kind", ["as printed", "a different model", *["approximation"] * 4])
+    table["share"] = -table["error_left"].diff().fillna(0)
+    return table

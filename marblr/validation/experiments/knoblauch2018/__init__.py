@@ -1,0 +1,1 @@
+"""The experiments of Knoblauch, Jewson and Damoulas (2018)."""

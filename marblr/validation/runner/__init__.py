@@ -1,0 +1,1 @@
+"""Many seeded replicates of a task."""

@@ -28,7 +28,7 @@ type Kind = Literal["intercept", "score", "number", "level", "slope"]
 _NUMBER_WITH_UNIT = r"[$€£]\s?-?[\d.,]+|-?[\d.,]+\s?[^\d\s.,+-]+\d?"
 
 
-class Design(NamedTuple):
+class Predictors(NamedTuple):
     """Features, and what they were made from."""
 
     features: Floats  # (row, coef)
@@ -46,7 +46,7 @@ def build_design(
     covariates: Sequence[str] = (),
     categories: Sequence[str] = (),
     subgroups: Sequence[str] = (),
-) -> Design:
+) -> Predictors:
     """The features of these columns, each given by its exact name. `earliest` marks rows."""
     given = np.column_stack([_read_scores(table, name) for name in scores])
     risks = given.clip(SCORE_BOUND, 1 - SCORE_BOUND)
@@ -81,7 +81,7 @@ def build_design(
         names.append(name)
         kinds.append(kind)
     clipped = int((given != risks).any(axis=1).sum())
-    return Design(features, tuple(names), tuple(kinds), risks[:, 0], clipped, groups)
+    return Predictors(features, tuple(names), tuple(kinds), risks[:, 0], clipped, groups)
 
 
 def score_logits(scores: Floats) -> Floats:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from marblr.files.cells import DateOrder, refuse
-from marblr.files.design import SCORE_BOUND, Design, build_design
+from marblr.files.design import SCORE_BOUND, Predictors, build_design
 from marblr.files.periods import period_starts
 from marblr.files.tables import Source, Table, read_table
 from marblr.models.stream import Stream
@@ -22,7 +22,7 @@ class Records(NamedTuple):
     table: Table
     times: NDArray[Any]
     outcomes: Floats
-    design: Design
+    design: Predictors
 
 
 class RiskStream(Stream):

@@ -30,7 +30,7 @@ LEAST_REACH = 4.0
 
 # The columns of a forecast, with one for each member from MEMBERS_AT on.
 RISK, LOCKED, BLEND, MEMBERS_AT = range(4)
-# The rows of `Memory.scaling`, of `Memory.standing`, and the entries of `Memory.totals`.
+# The rows of `Memory.scaling`, of `Memory.by_member`, and the entries of `Memory.totals`.
 IS_NUMBER, MEAN, SQUARES, REACH = range(4)
 ALPHA, LOG_WEIGHT, GAIN = range(3)
 TRUST, ROWS = range(2)
@@ -40,7 +40,7 @@ class Memory(NamedTuple):
     """All that the bank's kernels read and write."""
 
     states: Floats  # (member, state)
-    standing: Floats  # (3, member)
+    by_member: Floats  # (3, member)
     scaling: Floats  # (4, column in use)
     totals: Floats
     columns: Ints  # the features in use, in the order of the members' coefficients
@@ -55,13 +55,13 @@ def shift_chance(alpha: float, steps: int) -> float:
 @kernel
 def forecast_rows(
     states: Floats,
-    standing: Floats,
+    by_member: Floats,
     scaling: Floats,
     totals: Floats,
     columns: Ints,
     features: Floats,
     steps: int,
-    token: Sized,
+    axes: Sized,
 ) -> Floats:
     """(row, MEMBERS_AT + member), for a bank that has learned from at least one row."""
     forecast = np.zeros((len(features), MEMBERS_AT + len(states)))
@@ -69,8 +69,8 @@ def forecast_rows(
         forecast[i, LOCKED] = 1 / (1 + math.exp(-features[i, 1]))
     inputs, total = _standardise(scaling, totals[ROWS], columns, features), 0.0
     for m in range(len(states)):
-        risk = predict_state(states[m], inputs, shift_chance(standing[ALPHA, m], steps), token)
-        weight = math.exp(standing[LOG_WEIGHT, m])
+        risk = predict_state(states[m], inputs, shift_chance(by_member[ALPHA, m], steps), axes)
+        weight = math.exp(by_member[LOG_WEIGHT, m])
         total += weight
         for i in range(len(features)):
             forecast[i, MEMBERS_AT + m] = risk[i]
@@ -85,7 +85,7 @@ def forecast_rows(
 @kernel
 def learn_rows(
     states: Floats,
-    standing: Floats,
+    by_member: Floats,
     scaling: Floats,
     totals: Floats,
     columns: Ints,
@@ -93,7 +93,7 @@ def learn_rows(
     outcomes: Floats,
     forecast: Floats,
     steps: int,
-    token: Sized,
+    axes: Sized,
 ) -> None:
     """Update the members and their weights in place. `forecast` is what these rows were given."""
     is_first = totals[ROWS] == 0
@@ -106,22 +106,22 @@ def learn_rows(
         for k in range(LOCKED, len(fit)):
             fit[k] += math.log(max(forecast[i, k] if outcomes[i] else 1 - forecast[i, k], 1e-16))
     for m in range(len(states)):
-        alpha = shift_chance(standing[ALPHA, m], steps)
-        log_evidence = update_state(states[m], inputs, outcomes, alpha, token)
+        alpha = shift_chance(by_member[ALPHA, m], steps)
+        log_evidence = update_state(states[m], inputs, outcomes, alpha, axes)
         if is_first:
             # All gave the locked risks, so only their evidence can tell them apart.
             fit[MEMBERS_AT + m] = log_evidence
             fit[BLEND] = np.logaddexp(fit[BLEND], log_evidence) if m else log_evidence
     if is_first:
         fit[BLEND] -= math.log(len(states))
-    _reweigh(standing, totals, fit, len(outcomes))
+    _reweigh(by_member, totals, fit, len(outcomes))
 
 
 @inner_kernel
-def _reweigh(standing: Floats, totals: Floats, fit: Floats, rows: int) -> None:
-    log_weight, best = standing[LOG_WEIGHT], -math.inf
+def _reweigh(by_member: Floats, totals: Floats, fit: Floats, rows: int) -> None:
+    log_weight, best = by_member[LOG_WEIGHT], -math.inf
     for m in range(len(log_weight)):
-        standing[GAIN, m] += fit[MEMBERS_AT + m] - fit[LOCKED]
+        by_member[GAIN, m] += fit[MEMBERS_AT + m] - fit[LOCKED]
         log_weight[m] += min(fit[MEMBERS_AT + m] - fit[BLEND], _MEMBER_CAP)
         best = max(best, log_weight[m])
     for m in range(len(log_weight)):

@@ -21,7 +21,7 @@ from scipy.special import expit, logit
 
 from marblr.inference.logistic.mixture.online import Components, OnlineFilter
 from marblr.inference.logistic.mixture.settings import FilterSettings
-from marblr.inference.logistic.mixture.state import size_token
+from marblr.inference.logistic.mixture.state import typed_axes
 from marblr.models.logistic import BLR, MarBLR
 from marblr.models.stream import Stream
 from marblr.revision import averaging as at
@@ -70,16 +70,16 @@ class Bank:
 
     def __init__(self, kinds: Sequence["Kind"], members: Sequence[Member] = MEMBERS) -> None:
         self.kinds, self.members, self.centre = tuple(kinds), tuple(members), 0.0
-        standing = np.zeros((3, len(members)))
-        standing[at.ALPHA] = [member.alpha for member in members]
+        by_member = np.zeros((3, len(members)))
+        by_member[at.ALPHA] = [member.alpha for member in members]
         totals, nothing = np.array([at.FIRST_TRUST, 0]), np.empty(0, np.int64)
-        self.keep(Memory(np.empty((len(members), 0)), standing, np.empty((4, 0)), totals, nothing))
+        self.keep(Memory(np.empty((len(members), 0)), by_member, np.empty((4, 0)), totals, nothing))
 
     def keep(self, memory: Memory) -> None:
         """Take up a memory whose columns may differ from the last one's."""
         self.memory = memory
         self._filters = self.fresh_filters(memory.columns if len(memory.columns) else np.arange(2))
-        self._token = self._filters[0].token
+        self._axes = self._filters[0].axes
         self._waiting = np.setdiff1d(np.arange(self.d), memory.columns)
 
     def forecast(self, features: Floats, steps: int) -> Floats:
@@ -87,16 +87,16 @@ class Bank:
         if not len(self.memory.columns):
             # Until it has learned from a row, every member is the locked model.
             return np.tile(expit(features[:, 1:2]), at.MEMBERS_AT + len(self.members))
-        return forecast_rows(*self.memory, features, steps, self._token)
+        return forecast_rows(*self.memory, features, steps, self._axes)
 
     def update(self, features: Floats, outcomes: Floats, forecast: Floats, steps: int) -> None:
-        memory, token, centre = self.memory, self._token, self.centre
+        memory, axes, centre = self.memory, self._axes, self.centre
         grown = len(self._waiting) > 0 and features[:, self._waiting].any()
         if grown:
             memory = self._grow(features)
-            token = size_token(len(memory.columns), SETTINGS)
+            axes = typed_axes(len(memory.columns), SETTINGS)
         memory = Memory._make(part.copy() for part in memory)
-        learn_rows(*memory, features, outcomes, forecast, steps, token)
+        learn_rows(*memory, features, outcomes, forecast, steps, axes)
         if not (np.isfinite(memory.states).all() and np.isfinite(memory.scaling).all()):
             self.centre = centre
             raise ValueError("features are so large that the update overflows: rescale them")
@@ -115,13 +115,13 @@ class Bank:
     @property
     def weights(self) -> Floats:
         """The locked model's weight, then each member's."""
-        trust, shares = self.memory.totals[at.TRUST], np.exp(self.memory.standing[at.LOG_WEIGHT])
+        trust, shares = self.memory.totals[at.TRUST], np.exp(self.memory.by_member[at.LOG_WEIGHT])
         return np.concatenate([[1 - trust], trust * shares / shares.sum()])
 
     @property
     def gains(self) -> Floats:
         """Each member's total log likelihood, less the locked model's."""
-        gains: Floats = self.memory.standing[at.GAIN].copy()
+        gains: Floats = self.memory.by_member[at.GAIN].copy()
         return gains
 
     @property
@@ -181,7 +181,7 @@ class Bank:
         scaling = np.zeros((4, len(added)))
         scaling[at.IS_NUMBER], scaling[at.REACH] = kinds[added] == "number", at.LEAST_REACH
         states = np.array([each.state for each in filters])
-        return Memory(states, old.standing, np.hstack([old.scaling, scaling]), old.totals, columns)
+        return Memory(states, old.by_member, np.hstack([old.scaling, scaling]), old.totals, columns)
 
     def _prior_root(self) -> Floats:
         """R with RR' the prior covariance at a scale of 1. Column j is the j-th term above."""

@@ -20,7 +20,7 @@ from marblr.revision.schedule import Schedule
 from marblr.revision.shifts import find_shifts
 from marblr.support.arrays import Floats
 from marblr.support.atomic import atomic_path
-from marblr.validation.metrics import Estimate, compare_risks, mean_estimate, row_losses
+from marblr.validation.metrics import Interval, compare_risks, mean_estimate, row_losses
 
 COLUMN = "revised_risk"
 
@@ -80,7 +80,7 @@ class Revision:
         return locked - revised
 
     @property
-    def saving(self) -> Estimate:
+    def saving(self) -> Interval:
         return mean_estimate(self.savings)
 
     def metrics(self, by: str | None = None) -> pd.DataFrame:

@@ -36,7 +36,7 @@ class Desk(NamedTuple):
     row: Floats  # (1, coef)
     cell: Floats  # (1,): the outcome or the risk
     alpha: float
-    log_odds: tuple[float, float]
+    log_chances: tuple[float, float]
 
 
 class RowSteps(NamedTuple):
@@ -49,7 +49,7 @@ class RowSteps(NamedTuple):
 
 def row_steps(online: OnlineFilter) -> RowSteps:
     """Steps that read and update `online.state` in place."""
-    handle = _new_handle(online.state, online.model.alpha, online.token)
+    handle = _new_handle(online.state, online.model.alpha, online.axes)
     given = numba.typeof(handle), types.Array(types.float64, 2, "A", readonly=True)
     # `compile` returns the machine code's entry point, which skips the look-up by type.
     return RowSteps(
@@ -85,11 +85,11 @@ def _lend(_context: Any, handle: Any) -> Any:
 
 
 @kernel
-def _new_handle(state: Floats, alpha: float, token: Sized) -> Any:
-    mixture, trial = unpack(state, token), unpack(state.copy(), token)
-    tiles, work = new_tiles(0, token), new_workspace(state, token)
-    row, cell, log_odds = np.empty((1, len(token))), np.empty(1), (log(1 - alpha), log(alpha))
-    return _Handle(Desk(state, mixture, trial, tiles, work, row, cell, alpha, log_odds))
+def _new_handle(state: Floats, alpha: float, axes: Sized) -> Any:
+    mixture, trial = unpack(state, axes), unpack(state.copy(), axes)
+    tiles, work = new_tiles(0, axes), new_workspace(state, axes)
+    row, cell, log_chances = np.empty((1, len(axes))), np.empty(1), (log(1 - alpha), log(alpha))
+    return _Handle(Desk(state, mixture, trial, tiles, work, row, cell, alpha, log_chances))
 
 
 @kernel
@@ -124,7 +124,7 @@ def _predict(lent: Any, features: Floats) -> float:
     if not _set_out(lent, features, 0.0):
         return math.nan
     desk = lent[0]
-    count, _ = branch(desk.trial, desk.log_odds)
+    count, _ = branch(desk.trial, desk.log_chances)
     predict(desk.trial, count, desk.row, desk.tiles, desk.cell)
     return float(desk.cell[0])
 

@@ -95,15 +95,15 @@ def _restore_single(saved: Json) -> Single:
 
 
 def _describe_bank(bank: Bank) -> Json:
-    _, standing, scaling, totals, columns = bank.memory
+    _, by_member, scaling, totals, columns = bank.memory
     return {
         "kinds": bank.kinds,
         "centre": bank.centre,
         "members": [member._asdict() for member in bank.members],
         "trust": totals[at.TRUST],
         "rows": int(totals[at.ROWS]),
-        "log_weight": standing[at.LOG_WEIGHT].tolist(),
-        "gain": standing[at.GAIN].tolist(),
+        "log_weight": by_member[at.LOG_WEIGHT].tolist(),
+        "gain": by_member[at.GAIN].tolist(),
         "columns": columns.tolist(),
         "scaling": {name: scaling[row].tolist() for name, row in _SCALING.items()},
         "beliefs": [_describe_belief(each) for each in bank.filters()] if len(columns) else [],
@@ -121,15 +121,15 @@ def _restore_bank(saved: Json) -> Bank:
     for each, belief in zip(filters, saved["beliefs"], strict=True):
         _restore_belief(each, belief)
 
-    standing, scaling = bank.memory.standing, np.empty((4, len(columns)))
-    standing[at.LOG_WEIGHT] = _array(saved, "log_weight", (len(filters),))
-    standing[at.GAIN] = _array(saved, "gain", (len(filters),))
+    by_member, scaling = bank.memory.by_member, np.empty((4, len(columns)))
+    by_member[at.LOG_WEIGHT] = _array(saved, "log_weight", (len(filters),))
+    by_member[at.GAIN] = _array(saved, "gain", (len(filters),))
     scaling[at.IS_NUMBER] = np.array(bank.kinds)[columns] == "number"
     for name, row in _SCALING.items():
         scaling[row] = _array(saved["scaling"], name, (len(columns),))
     totals = [number_within("trust", saved["trust"], 0, 1), number_within("rows", saved["rows"], 1)]
     states = np.array([each.state for each in filters])
-    bank.keep(Memory(states, standing, scaling, np.array(totals), columns))
+    bank.keep(Memory(states, by_member, scaling, np.array(totals), columns))
     return bank
 
 

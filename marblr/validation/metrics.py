@@ -30,7 +30,7 @@ _TINY = 1e-15
 _CURVE_POINTS, _CURVE_DRAWS = 500, 400
 
 
-class Estimate(NamedTuple):
+class Interval(NamedTuple):
     value: float = np.nan
     low: float = np.nan
     high: float = np.nan
@@ -45,8 +45,8 @@ def risk_metrics(outcomes: ArrayLike, risks: ArrayLike) -> pd.DataFrame:
         mean_estimate((p - y) ** 2, least=0),
         auc_with_interval(y, p),
         _observed_over_expected(y, p),
-        _last_coefficient(ones, y, x) if 0 < y.sum() < len(y) else Estimate(),
-        _last_coefficient(np.column_stack([ones, x]), y, 0 * x) if _overlap(y, x) else Estimate(),
+        _last_coefficient(ones, y, x) if 0 < y.sum() < len(y) else Interval(),
+        _last_coefficient(np.column_stack([ones, x]), y, 0 * x) if _overlap(y, x) else Interval(),
         _eci(y, p),
     ]
     return pd.DataFrame(estimates, index=pd.Index(METRICS, name="metric"))
@@ -63,7 +63,7 @@ def compare_risks(
         for model, p in risks.items():
             part = risk_metrics(y[rows], np.asarray(p)[rows]).reset_index()
             parts.append(part.assign(group=group, model=model, rows=len(rows)))
-    names = ["group", "rows", "model", "metric", *Estimate._fields]
+    names = ["group", "rows", "model", "metric", *Interval._fields]
     table = pd.concat(parts, ignore_index=True)[names] if parts else pd.DataFrame(columns=names)
     return table.drop(columns="group") if by is None else table
 
@@ -79,12 +79,12 @@ def calibration_curve(outcomes: ArrayLike, risks: ArrayLike, bins: int = 10) -> 
     )
 
 
-def mean_estimate(values: Floats, least: float = -np.inf) -> Estimate:
+def mean_estimate(values: Floats, least: float = -np.inf) -> Interval:
     """A mean with its normal interval, which is cut off at `least`."""
     if len(values) < 2:
-        return Estimate(*values)
+        return Interval(*values)
     mean, margin = values.mean(), _Z * values.std(ddof=1) / np.sqrt(len(values))
-    return Estimate(mean, max(mean - margin, least), mean + margin)
+    return Interval(mean, max(mean - margin, least), mean + margin)
 
 
 def row_losses(outcomes: Floats, risks: Floats) -> Floats:
@@ -127,11 +127,11 @@ def _checked(outcomes: ArrayLike, risks: ArrayLike) -> tuple[Floats, Floats]:
     return binary_outcomes(outcomes, len(p)), p.clip(_TINY, 1 - _TINY)
 
 
-def auc_with_interval(y: Floats, p: Floats) -> Estimate:
+def auc_with_interval(y: Floats, p: Floats) -> Interval:
     """With DeLong's variance, on the logit scale so that the interval stays in [0, 1]."""
     cases, controls = np.sort(p[y == 1]), np.sort(p[y == 0])
     if not (len(cases) and len(controls)):
-        return Estimate()
+        return Interval()
     placements = [
         (np.searchsorted(others, own, "left") + np.searchsorted(others, own, "right"))
         / (2 * len(others))
@@ -139,15 +139,15 @@ def auc_with_interval(y: Floats, p: Floats) -> Estimate:
     ]
     auc = placements[0].mean()
     if min(len(cases), len(controls)) < 2 or auc in (0, 1):
-        return Estimate(auc)
+        return Interval(auc)
     error = np.sqrt(sum(each.var(ddof=1) / len(each) for each in placements))
-    return Estimate(auc, *expit(logit(auc) + np.array([-_Z, _Z]) * error / (auc * (1 - auc))))
+    return Interval(auc, *expit(logit(auc) + np.array([-_Z, _Z]) * error / (auc * (1 - auc))))
 
 
-def _observed_over_expected(y: Floats, p: Floats) -> Estimate:
+def _observed_over_expected(y: Floats, p: Floats) -> Interval:
     """Jeffreys' interval for the event rate, which is cautious when the risks vary widely."""
     pooled = calibration_curve(y, p, bins=1).iloc[0]
-    return Estimate(*(pooled[["observed", "low", "high"]] / pooled["risk"]))
+    return Interval(*(pooled[["observed", "low", "high"]] / pooled["risk"]))
 
 
 def _overlap(y: Floats, x: Floats) -> bool:
@@ -158,20 +158,20 @@ def _overlap(y: Floats, x: Floats) -> bool:
     return bool(cases.min() < controls.max() and controls.min() < cases.max())
 
 
-def _last_coefficient(features: Floats, y: Floats, offset: Floats) -> Estimate:
+def _last_coefficient(features: Floats, y: Floats, offset: Floats) -> Interval:
     theta, cov = fit_logistic(features, y, offset)
     margin = _Z * np.sqrt(cov[-1, -1])
-    return Estimate(theta[-1], theta[-1] - margin, theta[-1] + margin)
+    return Interval(theta[-1], theta[-1] - margin, theta[-1] + margin)
 
 
-def _eci(y: Floats, p: Floats) -> Estimate:
+def _eci(y: Floats, p: Floats) -> Interval:
     """c is a logistic regression on a natural cubic spline of logit p, with four knots.
 
     Noise in c adds to the ECI. The interval comes from the triangle inequality: √ECI is a
     distance, and is off by no more than c is, whose error is drawn from its covariance.
     """
     if not _overlap(y, logit(p)):
-        return Estimate()
+        return Interval()
     rows, risk, events = _pool(y, p, _CURVE_POINTS)
     x = logit(risk)
     knots = np.unique(np.quantile(np.repeat(x, rows), [0.05, 0.35, 0.65, 0.95]))
@@ -186,7 +186,7 @@ def _eci(y: Floats, p: Floats) -> Estimate:
     share = 100 * rows / rows.sum()
     distance = np.sqrt((curve - risk) ** 2 @ share)
     error = np.quantile(np.sqrt((expit(x + draws @ basis.T) - curve) ** 2 @ share), 0.95)
-    return Estimate(distance**2, max(distance - error, 0) ** 2, (distance + error) ** 2)
+    return Interval(distance**2, max(distance - error, 0) ** 2, (distance + error) ** 2)
 
 
 def _pool(y: Floats, p: Floats, bins: int) -> tuple[np.ndarray, Floats, Floats]:

@@ -147,7 +147,7 @@ def test_the_baselines_match_independent_fits(trial):
 def test_the_scores_match_their_definitions(trial):
     rows = run_replicate(SMALL, np.random.SeedSequence(0), published_only=True)
     locked = rows.query("method == 'locked' and time == 200").set_index("group")
-    _, features, patients = trial.exams[20]
+    _, features, patients = trial.holdouts[20]
     p, truth = expit(features @ trial.start.theta), patients.risk
     assert np.allclose(truth[:4000], expit(patients.x[:4000] @ SMALL.population.betas[3, 0]))
     curve = np.polynomial.Polynomial.fit(p, truth, 4)

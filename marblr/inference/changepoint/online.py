@@ -16,7 +16,7 @@ from marblr.inference.changepoint.recursion.state import (
     NOW,
     SCORED,
     Record,
-    new_bank,
+    lay_out,
     new_record,
     new_state,
 )
@@ -72,7 +72,7 @@ class ChangepointFilter:
         self.keep = count_at_least("keep", keep, 1)
         self.sweeps = count_at_least("sweeps", sweeps, 1)
         self._designs = model.designs(sites)
-        self._bank = new_bank(self._designs)
+        self._layout = lay_out(self._designs)
         self._state, self._scratch = new_state(
             self._designs, self.keep, count_at_least("window", window, 1)
         )
@@ -87,7 +87,7 @@ class ChangepointFilter:
             point[0, 0] = y
         else:
             point[:] = self._checked(as_series(np.atleast_1d(y)).reshape(1, -1))
-        _engine()(self._settings, self._bank, self._state, self._scratch, point, record)
+        _engine()(self._settings, self._layout, self._state, self._scratch, point, record)
         return Step(
             record.log_score.item(),
             record.change_prob.item(),
@@ -111,7 +111,7 @@ class ChangepointFilter:
         with progress_bar(len(values), "filtering", show=progress) as bar:
             for first in range(0, len(values), chunk):
                 block, rows = values[first : first + chunk], record.rows(first, first + chunk)
-                advance(self._settings, self._bank, self._state, self._scratch, block, rows)
+                advance(self._settings, self._layout, self._state, self._scratch, block, rows)
                 bar.update(len(block))
         return record
 
@@ -167,7 +167,7 @@ class ChangepointFilter:
 
     def predictive(self) -> StudentMixture:
         """The next value's distribution at each site. It allows for a change."""
-        state, bank, live = self._state, self._bank, self._live
+        state, layout, live = self._state, self._layout, self._live
         gap = self.time - state.clock[LAST_SCORED]
         survival = (1 - self.model.hazard) ** gap if live else 0.0
         parts = []
@@ -177,9 +177,9 @@ class ChangepointFilter:
             prior_cov = np.tile(np.eye(q), (design.blocks, 1)) * design.prior_variance[:, None]
             cov = np.dstack([state.fit.cov[m, :p, :q, :live], prior_cov])
             mean = np.column_stack([state.fit.mean[m, :p, :live], design.prior_mean])
-            a = np.append(state.fit.a[m, :live], bank.a0[m])
-            b = np.append(state.fit.b[m, :live], bank.b0[m])
-            weight = np.append(survival * state.prob[m, :live], (1 - survival) / len(bank.q))
+            a = np.append(state.fit.a[m, :live], layout.a0[m])
+            b = np.append(state.fit.b[m, :live], layout.b0[m])
+            weight = np.append(survival * state.prob[m, :live], (1 - survival) / len(layout.q))
             rows = design.rows(state.recent, np.append(self.time - state.start[m, :live], 0))
             block = np.arange(self.sites) // (self.sites // design.blocks)
             location = np.einsum("rji,jir->jr", rows, mean.reshape(-1, q, live + 1)[block])
@@ -202,7 +202,7 @@ def _engine() -> Callable[..., None]:
     """The engine's machine code. Finding it by its arguments' types takes longer than a step."""
     designs = [Constant().design(1)]
     record = new_record(1, 1, 1, 1, history=False)
-    example = Settings(0.5, 0.0, 0.0, 1), new_bank(designs), *new_state(designs, 1, 1)
+    example = Settings(0.5, 0.0, 0.0, 1), lay_out(designs), *new_state(designs, 1, 1)
     types = tuple(map(numba.typeof, (*example, np.zeros((1, 1)), record)))
     compiled: Callable[..., None] = advance.compile(types)  # type: ignore[attr-defined]
     return compiled

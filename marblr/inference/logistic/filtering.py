@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from marblr.inference.logistic.mixture.engine import Record, advance
+from marblr.inference.logistic.mixture.engine import Outputs, advance
 from marblr.inference.logistic.mixture.settings import NAMED, FilterSettings, settings_for
-from marblr.inference.logistic.mixture.state import CAPACITY, initial_state, size_token
+from marblr.inference.logistic.mixture.state import CAPACITY, initial_state, typed_axes
 from marblr.inference.logistic.results import label_results
 from marblr.models.logistic import MarBLR
 from marblr.models.stream import Stream
@@ -67,7 +67,7 @@ def _run_engine(
     )
     risk, summary = np.zeros(stream.n_rows), np.empty((n_batches, 2))
     mean, cov = np.empty((n_batches, d)), np.empty((n_batches, d, d))
-    state, token = initial_state(model, settings), size_token(d, settings)
+    state, axes = initial_state(model, settings), typed_axes(d, settings)
 
     # Short calls, so that Ctrl-C is heard and the bar moves.
     work_per_row = state[CAPACITY] * (d + 6) ** 2
@@ -79,9 +79,9 @@ def _run_engine(
         first = 0
         while first < n_batches:
             stop = min(int(np.searchsorted(work, work[first] + _WORK_PER_CALL)), n_batches)
-            record = Record(risk, summary[first:stop], mean[first:stop], cov[first:stop])
+            outputs = Outputs(risk, summary[first:stop], mean[first:stop], cov[first:stop])
             marks = offsets[first : stop + 1]
-            advance(state, features, outcomes, marks, model.alpha, record, token)
+            advance(state, features, outcomes, marks, model.alpha, outputs, axes)
             bar.update(stop - first)
             first = stop
 

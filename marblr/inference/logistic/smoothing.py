@@ -77,8 +77,8 @@ def _step_back(
     cov = mixture.cov
     widened = cov + model.delta2 * (model.sigma_init if settings.additive_shift else cov)
     gaps = theta - mixture.mean[:, None]
-    log_odds = mixture.log_weight[:, None] + [_log_normal(gaps, cov), _log_normal(gaps, widened)]
-    odds = np.exp(log_odds - log_odds[int(model.alpha == 1) :].max(axis=(0, 1)))
+    log_joint = mixture.log_weight[:, None] + [_log_normal(gaps, cov), _log_normal(gaps, widened)]
+    odds = np.exp(log_joint - log_joint[int(model.alpha == 1) :].max(axis=(0, 1)))
     stay = (1 - model.alpha) * odds[0].sum(axis=0) if model.alpha < 1 else np.zeros(len(theta))
     ways = np.vstack([model.alpha * odds[1], stay])
     ways /= ways.sum(axis=0)

@@ -23,7 +23,7 @@ from threadpoolctl import threadpool_limits
 
 from marblr.support.arrays import count_at_least
 from marblr.support.progress import progress_bar
-from marblr.validation.runner.store import Shelf, fingerprint
+from marblr.validation.runner.store import Store, fingerprint
 from marblr.validation.runner.workers import Cluster, LocalCores, Pool, ThisProcess
 
 type Task[S] = Callable[[S, np.random.SeedSequence], pd.DataFrame]
@@ -170,10 +170,10 @@ class _Queue:
     failures: list[tuple[int, str, str]] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self.shelf = Shelf(self.store / fingerprint(tuple(self.job))) if self.store else None
+        self.kept = Store(self.store / fingerprint(tuple(self.job))) if self.store else None
         stored: set[int] = set()
-        if self.shelf:
-            self.tables, stored = self.shelf.read(self.count)
+        if self.kept:
+            self.tables, stored = self.kept.read(self.count)
         self.waiting = deque(r for r in range(self.count) if r not in stored)
 
     def take(self, workers: int) -> list[int]:
@@ -183,8 +183,8 @@ class _Queue:
     def record(self, chunk: _Chunk) -> None:
         if chunk.succeeded:
             self.tables.append(chunk.rows)
-            if self.shelf:
-                self.shelf.write(chunk.rows, chunk.succeeded)
+            if self.kept:
+                self.kept.write(chunk.rows, chunk.succeeded)
             # Growth is capped, as a few quick replicates say little about the rest.
             size = len(chunk.succeeded)
             self.chunk_size = min(8 * size, int(size * _CHUNK_SECONDS / chunk.seconds))

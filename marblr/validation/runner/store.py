@@ -19,7 +19,7 @@ _PACKAGE = Path(__file__).parents[2]
 _LIBRARIES = (str(_PACKAGE), sysconfig.get_path("purelib"), sysconfig.get_path("platlib"))
 
 
-class Shelf:
+class Store:
     """The stored replicates of one setting: a Parquet file for each chunk that finished."""
 
     def __init__(self, folder: Path) -> None:

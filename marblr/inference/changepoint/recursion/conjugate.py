@@ -48,7 +48,7 @@ def innovate(runs: Runs, x: Floats, y: Floats, time: float, work: Scratch) -> in
     """Factorise S = I + weight × XVX′ into `work`, and return the number of sites observed."""
     n, q, fit = runs.live, runs.q, runs.fit
     rows, gain, error, shrink, raw = work.rows, work.gain, work.error, work.shrink, work.vector
-    inner = work.spare[0]
+    inner = work.temp[0]
     block_size = len(y) // runs.blocks
     fill(work.log_det, n, 0.0)
     fill(work.square, n, 0.0)
@@ -100,7 +100,7 @@ def _dot(left: Floats, right: Floats, q: int, n: int, out: Floats) -> None:
 def score_runs(runs: Runs, observed: int, beta: float, work: Scratch, score: Floats) -> None:
     """Each run's score for the point that `innovate` took with weight 1: log f(y) if β = 0."""
     n, a, b, k = runs.live, runs.fit.a, runs.fit.b, observed / 2
-    ratio, log_peak = work.spare[1], work.spare[2]
+    ratio, log_peak = work.temp[1], work.temp[2]
     for r in range(n):
         ratio[r] = log_gamma_ratio(a[r], k)
     for r in range(n):
@@ -119,7 +119,7 @@ def score_runs(runs: Runs, observed: int, beta: float, work: Scratch, score: Flo
 def absorb(runs: Runs, y: Floats, observed: int, work: Scratch) -> None:
     """Condition on the point that `innovate` took, with its likelihood raised to the weight."""
     n, q, fit = runs.live, runs.q, runs.fit
-    step = work.spare[0]
+    step = work.temp[0]
     for j in range(len(y)):
         if math.isnan(y[j]):
             continue

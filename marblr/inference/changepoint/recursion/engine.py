@@ -23,8 +23,8 @@ from marblr.inference.changepoint.recursion.state import (
     LAST_SCORED,
     NOW,
     SCORED,
-    Bank,
     Factor,
+    Layout,
     Nig,
     Record,
     Scratch,
@@ -46,7 +46,7 @@ class Settings(NamedTuple):
 
 @kernel
 def advance(
-    settings: Settings, bank: Bank, state: State, work: Scratch, series: Floats, record: Record
+    settings: Settings, layout: Layout, state: State, work: Scratch, series: Floats, record: Record
 ) -> None:
     """Take the rows of `series` in turn, changing `state` and filling the same rows of `record`.
 
@@ -59,22 +59,22 @@ def advance(
         log_survival = -math.inf
         if clock[SCORED] > 0:
             log_survival = (clock[NOW] - clock[LAST_SCORED]) * math.log1p(-settings.hazard)
-        _lay_out_regressors(bank, state, at)
-        _forecast(bank, state, at, math.exp(log_survival), record.forecast[t])
+        _lay_out_regressors(layout, state, at)
+        _forecast(layout, state, at, math.exp(log_survival), record.forecast[t])
         record.discarded[t] = record.log_score[t] = 0.0
         if _take_in(state, series[t], at):
             clock[SCORED] += 1
             clock[LAST_SCORED] = clock[NOW]
-            for m in range(len(bank.q)):
-                record.discarded[t] += _open_run(bank, state, m, log_survival)
+            for m in range(len(layout.q)):
+                record.discarded[t] += _open_run(layout, state, m, log_survival)
                 fit = Nig(fits.mean[m], fits.cov[m], fits.a[m], fits.b[m])
                 n = _live(state)
-                runs = Runs(n, bank.blocks[m], bank.q[m], bank.ageing[m], state.start[m], fit)
+                runs = Runs(n, layout.blocks[m], layout.q[m], layout.ageing[m], state.start[m], fit)
                 x, y, now = state.window_x[m, at], state.window_y[m, at], state.window_time[at]
                 fill(work.weight, n, 1.0)
                 observed = innovate(runs, x, y, now, work)
-                score_runs(runs, observed, settings.beta_run, work, work.spare[3])
-                _add_scores(state, m, work.spare[3])
+                score_runs(runs, observed, settings.beta_run, work, work.temp[3])
+                _add_scores(state, m, work.temp[3])
                 if beta == 0:
                     absorb(runs, y, observed, work)
                     continue
@@ -101,18 +101,18 @@ def _live(state: State) -> int:
 
 
 @subroutine
-def _lay_out_regressors(bank: Bank, state: State, at: int) -> None:
+def _lay_out_regressors(layout: Layout, state: State, at: int) -> None:
     """Put the next point's regressors in the window's free place, and its offset in its value's."""
     lags, d = state.recent.shape
     state.window_time[at] = state.clock[NOW]
-    for m in range(len(bank.q)):
+    for m in range(len(layout.q)):
         for j in range(d):
-            state.window_y[m, at, j] = bank.persistence[m] * _past(state, 0, j) if lags else 0.0
-            for i in range(bank.q[m]):
-                value = bank.fixed[m, j, i]
+            state.window_y[m, at, j] = layout.persistence[m] * _past(state, 0, j) if lags else 0.0
+            for i in range(layout.q[m]):
+                value = layout.fixed[m, j, i]
                 for lag in range(lags):
                     for site in range(d):
-                        value += bank.lagged[m, j, i, lag, site] * _past(state, lag, site)
+                        value += layout.lagged[m, j, i, lag, site] * _past(state, lag, site)
                 state.window_x[m, at, j, i] = value
 
 
@@ -139,29 +139,29 @@ def _take_in(state: State, y: Floats, at: int) -> int:
 
 
 @subroutine
-def _forecast(bank: Bank, state: State, at: int, survival: float, forecast: Floats) -> None:
-    models, d, now = len(bank.q), len(forecast), state.window_time[at]
+def _forecast(layout: Layout, state: State, at: int, survival: float, forecast: Floats) -> None:
+    models, d, now = len(layout.q), len(forecast), state.window_time[at]
     for j in range(d):
         total = 0.0
         for m in range(models):
-            first, share = j // (d // bank.blocks[m]) * bank.q[m], 0.0
+            first, share = j // (d // layout.blocks[m]) * layout.q[m], 0.0
             for r in range(_live(state)):
                 share += state.prob[m, r]
             total += (survival * share + (1 - survival) / models) * state.window_y[m, at, j]
-            for i in range(bank.q[m]):
-                at_birth, slope = state.window_x[m, at, j, i], bank.ageing[m, j, i]
+            for i in range(layout.q[m]):
+                at_birth, slope = state.window_x[m, at, j, i], layout.ageing[m, j, i]
                 mean, old = state.fit.mean[m, first + i], 0.0
                 for r in range(_live(state)):
                     old += (
                         state.prob[m, r] * mean[r] * (at_birth + slope * (now - state.start[m, r]))
                     )
-                new = at_birth * bank.prior_mean[m, first + i] / models
+                new = at_birth * layout.prior_mean[m, first + i] / models
                 total += survival * old + (1 - survival) * new
         forecast[j] = total
 
 
 @subroutine
-def _open_run(bank: Bank, state: State, m: int, log_survival: float) -> float:
+def _open_run(layout: Layout, state: State, m: int, log_survival: float) -> float:
     """Apply the hazard, give a slot to a run at the prior, and return the mass that it held."""
     n, log_prob, path = _live(state), state.log_prob[m], state.path[m]
     slot, discarded = n - 1, 0.0
@@ -174,18 +174,18 @@ def _open_run(bank: Bank, state: State, m: int, log_survival: float) -> float:
     for r in range(n):
         log_prob[r] += log_survival
         path[r] += log_survival
-    log_prob[slot] = path[slot] = math.log(-math.expm1(log_survival) / len(bank.q))
+    log_prob[slot] = path[slot] = math.log(-math.expm1(log_survival) / len(layout.q))
     state.start[m, slot] = state.clock[NOW]
 
-    fit, settled, q = state.fit, state.settled, bank.q[m]
-    fit.a[m, slot] = settled.a[m, slot] = bank.a0[m]
-    fit.b[m, slot] = settled.b[m, slot] = bank.b0[m]
-    for c in range(bank.blocks[m] * q):
-        fit.mean[m, c, slot] = settled.centre[m, c, slot] = bank.prior_mean[m, c]
+    fit, settled, q = state.fit, state.settled, layout.q[m]
+    fit.a[m, slot] = settled.a[m, slot] = layout.a0[m]
+    fit.b[m, slot] = settled.b[m, slot] = layout.b0[m]
+    for c in range(layout.blocks[m] * q):
+        fit.mean[m, c, slot] = settled.centre[m, c, slot] = layout.prior_mean[m, c]
         settled.pull[m, c, slot] = 0.0
         for i in range(q):
-            fit.cov[m, c, i, slot] = (i == c % q) * bank.prior_variance[m, c]
-            settled.precision[m, c, i, slot] = (i == c % q) / bank.prior_variance[m, c]
+            fit.cov[m, c, i, slot] = (i == c % q) * layout.prior_variance[m, c]
+            settled.precision[m, c, i, slot] = (i == c % q) / layout.prior_variance[m, c]
     return discarded
 
 

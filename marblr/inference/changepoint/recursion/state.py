@@ -40,7 +40,7 @@ class Factor(NamedTuple):
     b: Floats
 
 
-class Bank(NamedTuple):
+class Layout(NamedTuple):
     """The designs of all models, padded with zeros to one shape."""
 
     blocks: Ints
@@ -92,7 +92,7 @@ class Scratch(NamedTuple):
     square: Floats  # (slot,), e′S⁻¹e
     weight: Floats  # (slot,)
     vector: Floats  # (q, slot)
-    spare: Floats  # (4, slot), for a kernel's own use
+    temp: Floats  # (4, slot), for a kernel's own use
     terms: Terms
     target: Factor
     trial: Nig
@@ -116,7 +116,7 @@ class Record(NamedTuple):
         return Record._make(column[first:stop] for column in self)
 
 
-def new_bank(designs: Sequence[Design]) -> Bank:
+def lay_out(designs: Sequence[Design]) -> Layout:
     def padded(name: str) -> Floats:
         arrays = [np.asarray(getattr(design, name), dtype=np.float64) for design in designs]
         shape = np.max([array.shape for array in arrays], axis=0).astype(int)
@@ -128,7 +128,7 @@ def new_bank(designs: Sequence[Design]) -> Bank:
 
     blocks = np.array([design.blocks for design in designs])
     q = np.array([design.fixed.shape[1] for design in designs])
-    return Bank(blocks, q, *map(padded, Bank._fields[2:]))
+    return Layout(blocks, q, *map(padded, Layout._fields[2:]))
 
 
 def new_state(designs: Sequence[Design], slots: int, window: int) -> tuple[State, Scratch]:
@@ -167,7 +167,7 @@ def new_state(designs: Sequence[Design], slots: int, window: int) -> tuple[State
         square=per_run(),
         weight=per_run(),
         vector=per_run(q),
-        spare=per_run(4),
+        temp=per_run(4),
         terms=Terms(*per_run(5)),
         target=factor(),
         trial=nig(),

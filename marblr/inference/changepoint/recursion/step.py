@@ -16,7 +16,7 @@ _HALVINGS = 8
 def step_to_target(runs: Runs, work: Scratch) -> None:
     """Move each fit towards the target, by the longest of 1, ½, ¼, ... that is safe."""
     n, q, fit, trial = runs.live, runs.q, runs.fit, work.trial
-    length, safe = work.spare[1], work.spare[2]
+    length, safe = work.temp[1], work.temp[2]
     for c in range(runs.blocks * q):
         for i in range(q):
             assign(fit.cov[c, i], work.precision[c, i], n)
@@ -53,7 +53,7 @@ def _try_step(runs: Runs, length: Floats, safe: Floats, work: Scratch) -> None:
     for r in range(n):
         trial.a[r] = fit.a[r] + length[r] * (target.a[r] - fit.a[r])
         trial.b[r] = fit.b[r] + length[r] * (target.b[r] - fit.b[r])
-    move = work.spare[0]
+    move = work.temp[0]
     for c in range(runs.blocks * q):
         first = c - c % q
         fill(move, n, 0.0)
@@ -83,7 +83,7 @@ def _accept(source: Floats, target: Floats, safe: Floats, n: int) -> None:
 @subroutine
 def _invert(runs: Runs, matrix: Floats, definite: Floats, work: Scratch) -> None:
     """Gauss-Jordan on each block, in place. `definite` is zeroed where a pivot is not positive."""
-    n, q, multiple = runs.live, runs.q, work.spare[0]
+    n, q, multiple = runs.live, runs.q, work.temp[0]
     for c in range(runs.blocks * q):
         first, i = c - c % q, c % q
         for r in range(n):

@@ -85,7 +85,7 @@ def _prepare_gammas(runs: Runs, k: float, work: Scratch) -> None:
 def _add_noise_parts(runs: Runs, time: float, observed: int, beta: float, work: Scratch) -> None:
     """Add a point's a and b to the target, and work out its T and g."""
     n, a, b, terms, half = runs.live, runs.fit.a, runs.fit.b, work.terms, observed / 2
-    log_z, k_gain, by_a, by_b = work.spare[0], work.spare[1], work.spare[2], work.spare[3]
+    log_z, k_gain, by_a, by_b = work.temp[0], work.temp[1], work.temp[2], work.temp[3]
     k, log_integral = half * beta, log(beta) - (half + 1) * log(1 + beta)
     for r in range(n):
         log_z[r] = log(1 + beta * work.square[r] / (2 * b[r]))
@@ -99,8 +99,8 @@ def _add_noise_parts(runs: Runs, time: float, observed: int, beta: float, work: 
         # v = 1 − 1/z. It is kept apart from β, so that nothing is divided by a tiny β.
         v_over_beta = work.square[r] / 2 * inverse_bz
         v = beta * v_over_beta
-        bend = terms.power[r] * v_over_beta * (k / a[r] - v * log_tail(v, log_z[r]))
-        by_a[r] = k_gain[r] * terms.excess[r] + bend  # ∂G/∂a + (b/a) ∂G/∂b
+        curved = terms.power[r] * v_over_beta * (k / a[r] - v * log_tail(v, log_z[r]))
+        by_a[r] = k_gain[r] * terms.excess[r] + curved  # ∂G/∂a + (b/a) ∂G/∂b
         by_b[r] = terms.power[r] * (a[r] + k) * v_over_beta - k_gain[r]  # b ∂G/∂b
     for r in range(n):
         alpha = by_a[r] / terms.information[r]
@@ -112,7 +112,7 @@ def _add_noise_parts(runs: Runs, time: float, observed: int, beta: float, work: 
 def _add_coefficient_parts(runs: Runs, y: Floats, beta: float, work: Scratch) -> None:
     """Add a point's pull, and the lower triangle of its precision, to the target."""
     n, q, target, rows, h = runs.live, runs.q, work.target, work.rows, work.vector
-    scaled, power, g = work.spare[0], work.terms.power, work.terms.g
+    scaled, power, g = work.temp[0], work.terms.power, work.terms.g
     block_size = len(y) // runs.blocks
     for block in range(runs.blocks):
         first = block * q
@@ -140,7 +140,7 @@ def _add_coefficient_parts(runs: Runs, y: Floats, beta: float, work: Scratch) ->
 @subroutine
 def _recentre(runs: Runs, factor: Factor, work: Scratch) -> None:
     """Write the same factor about the fit's mean, which keeps large means from cancelling."""
-    n, q, move = runs.live, runs.q, work.spare[0]
+    n, q, move = runs.live, runs.q, work.temp[0]
     for c in range(runs.blocks * q):
         first, i = c - c % q, c % q
         for r in range(n):

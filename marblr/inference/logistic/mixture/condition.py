@@ -37,7 +37,7 @@ from marblr.support.smallmatrix import copy_matrix, copy_vector, dot, multiply
 
 # Laplace's method is the start of a series. Where its next terms are larger than these (the
 # second, times the candidate's weight), expectation propagation takes over.
-_MAX_MOVE, _MAX_BEND = 0.1, 0.015
+_MAX_MOVE, _MAX_COV_ERROR = 0.1, 0.015
 # A candidate is split if its skewness times the root of its relative weight is above this.
 _SPLIT_ABOVE = 0.3
 # Carrying skew is most of the work for a single row, so a row whose logit has less variance than
@@ -146,8 +146,10 @@ def _fit_batch(
     d = len(mixture.axes)
     mean, cov, fit, rows = mixture.mean[k], mixture.cov[k], work.fit, len(outcomes)
     log_evidence = fit_laplace(tiles, rows, mean, cov, mixture.header[at.CONVERGE] > 0, fit)
-    move, bend = correct_skew(tiles, rows, fit) if mixture.header[at.CORRECT_SKEW] else (0.0, 0.0)
-    if move > _MAX_MOVE or bend * exp(mixture.log_weight[k]) > _MAX_BEND:
+    move, cov_error = (
+        correct_skew(tiles, rows, fit) if mixture.header[at.CORRECT_SKEW] else (0.0, 0.0)
+    )
+    if move > _MAX_MOVE or cov_error * exp(mixture.log_weight[k]) > _MAX_COV_ERROR:
         log_evidence = propagate_expectations(features, outcomes, mean, cov)
     else:
         copy_vector(fit.mean, mean, d)
@@ -195,18 +197,18 @@ def _split(mixture: Mixture, k: int, last: int, work: Workspace) -> None:
     widening = 1 + precision * variance
 
     # The last candidate moves into the gap, and the prior that is split goes past the end.
-    spare = last + 2
-    copy_component(before, k, before, spare)
+    parent = last + 2
+    copy_component(before, k, before, parent)
     copy_component(before, last, before, k)
     copy_component(mixture, last, mixture, k)
     copy_vector(work.direction[last], work.direction[k], d)
     work.skewness[k] = work.skewness[last]
     for side in range(-1, 2):
         part, shift = last + 1 + side, side * reach / part_variance
-        copy_component(before, spare, mixture, part)
+        copy_component(before, parent, mixture, part)
         weight = (_OUTER_WEIGHT if side else 1 - 2 * _OUTER_WEIGHT) / math.sqrt(_PART_VARIANCE)
         mixture.log_weight[part] += log(weight) - side * reach * shift / 2
         mixture.log_weight[part] += log_site_mass(centre, variance, shift, precision)
         slope = (shift - precision * centre) / widening
         apply_rank_one(mixture.mean[part], mixture.cov[part], gain, slope, precision / widening, d)
-        carry_skew(before, spare, mixture, part, work.skew)
+        carry_skew(before, parent, mixture, part, work.skew)

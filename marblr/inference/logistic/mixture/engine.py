@@ -34,7 +34,7 @@ _REJOIN_COST = 0.02
 _LARGE_BATCH = 10
 
 
-class Record(NamedTuple):
+class Outputs(NamedTuple):
     """Where `advance` writes. An array with no rows is skipped."""
 
     risk: Floats  # (row,), zeros
@@ -50,35 +50,35 @@ def advance(
     outcomes: Floats,
     offsets: Ints,
     alpha: float,
-    record: Record,
-    token: Sized,
+    outputs: Outputs,
+    axes: Sized,
 ) -> None:
     """Take `state` through the batches that `offsets` marks out in the rows."""
-    d = len(token)
-    mixture = unpack(state, token)
+    d = len(axes)
+    mixture = unpack(state, axes)
     header = mixture.header
     largest = 0
     for t in range(len(offsets) - 1):
         largest = max(largest, offsets[t + 1] - offsets[t])
-    tiles = new_tiles(largest if largest > 1 else 0, token)
-    work, pairs = new_workspace(state, token), new_pairs(len(mixture.log_weight), d)
-    weight, log_odds = pairs.weight, (log(1 - alpha), log(alpha))
+    tiles = new_tiles(largest if largest > 1 else 0, axes)
+    work, pairs = new_workspace(state, axes), new_pairs(len(mixture.log_weight), d)
+    weight, log_chances = pairs.weight, (log(1 - alpha), log(alpha))
 
     for t in range(len(offsets) - 1):
         first, stop = offsets[t], offsets[t + 1]
-        count, stayed = branch(mixture, log_odds)
+        count, stayed = branch(mixture, log_chances)
         rows, events = features[first:stop], outcomes[first:stop]
         if len(events) > 1:
             fill_tiles(tiles, rows, events)
-        if len(record.risk):
-            predict(mixture, count, rows, tiles, record.risk[first:stop])
+        if len(outputs.risk):
+            predict(mixture, count, rows, tiles, outputs.risk[first:stop])
         count = condition(mixture, count, rows, events, tiles, work)
 
-        record.summary[t, 0] = _normalise(mixture.log_weight, count, weight)
+        outputs.summary[t, 0] = _normalise(mixture.log_weight, count, weight)
         shifted = dot(weight, mixture.shifted, count)
         if header[at.DELTA2] == 0 and header[at.BATCHES_SEEN] > 0:
             shifted = alpha  # the data say nothing of a shift that has no size
-        record.summary[t, 1] = header[at.SHIFT_PROB] = min(shifted, 1.0)
+        outputs.summary[t, 1] = header[at.SHIFT_PROB] = min(shifted, 1.0)
 
         if header[at.LIMIT] == 0:
             count = collapse_by_last_shift(mixture, count, stayed)
@@ -90,15 +90,15 @@ def advance(
             count = collapse_cheapest(mixture, count, limit, free, pairs)
         header[at.COUNT] = count
         header[at.BATCHES_SEEN] += 1
-        if len(record.mean):
-            write_moments(mixture, weight, record.mean[t], record.cov[t])
+        if len(outputs.mean):
+            write_moments(mixture, weight, outputs.mean[t], outputs.cov[t])
 
 
 @inner_kernel
-def branch(mixture: Mixture, log_odds: tuple[float, float]) -> tuple[int, int]:
+def branch(mixture: Mixture, log_chances: tuple[float, float]) -> tuple[int, int]:
     """Lay out the candidates, those that stay first; return their number and how many stay."""
     header, count = mixture.header, int(mixture.header[at.COUNT])
-    log_stay, log_shift = log_odds
+    log_stay, log_shift = log_chances
     mixture.shifted[:count] = 0
     if header[at.BATCHES_SEEN] == 0 or header[at.DELTA2] == 0 or log_shift == -math.inf:
         return count, count

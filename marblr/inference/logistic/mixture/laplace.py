@@ -103,14 +103,14 @@ def correct_skew(tiles: Tiles, rows: int, fit: Fit) -> tuple[float, float]:
     Returns the sizes of what Laplace's method leaves out: that move in squared SDs, and
     Σ p(1 − p)(z'Cz)², which is of the order of the covariance's relative error.
     """
-    d, pull, bend = len(tiles.axes), fit.gradient, 0.0
+    d, pull, cov_error = len(tiles.axes), fit.gradient, 0.0
     for j in range(d):
         pull[j] = 0.0
     for tile in range(tile_count(rows)):
         span, columns = tile_span(rows, tile), tiles.features[tile]
         project_cov(columns, span, fit.cov, tiles.spread, d)
         for i in range(span):
-            bend += tiles.second[tile, i] * tiles.spread[i] ** 2
+            cov_error += tiles.second[tile, i] * tiles.spread[i] ** 2
         for j in range(d):
             entry = 0.0
             for i in range(span):
@@ -119,7 +119,7 @@ def correct_skew(tiles: Tiles, rows: int, fit: Fit) -> tuple[float, float]:
     distance = multiply(fit.cov, pull, fit.step, d)
     for j in range(d):
         fit.mean[j] += fit.step[j]
-    return distance, bend
+    return distance, cov_error
 
 
 @inner_kernel

@@ -8,14 +8,14 @@ from numpy.typing import ArrayLike
 
 from marblr.inference.logistic.mixture import state as at
 from marblr.inference.logistic.mixture.engine import (
-    Record,
+    Outputs,
     advance,
     branch,
     predict,
     write_moments,
 )
 from marblr.inference.logistic.mixture.settings import FilterSettings, settings_for
-from marblr.inference.logistic.mixture.state import initial_state, size_token, unpack
+from marblr.inference.logistic.mixture.state import initial_state, typed_axes, unpack
 from marblr.inference.logistic.mixture.tiles import fill_tiles, new_tiles
 from marblr.models.logistic import MarBLR
 from marblr.models.stream import binary_outcomes
@@ -45,18 +45,18 @@ class OnlineFilter:
         self.model = model
         self.settings = settings_for(method)
         self.state = initial_state(model, self.settings)
-        self.token = size_token(model.d, self.settings)
+        self.axes = typed_axes(model.d, self.settings)
 
     def predict(self, features: ArrayLike, alpha: float | None = None) -> Floats:
         """Each row's risk in the next batch. `alpha` overrides the chance of a shift before it."""
-        return predict_state(self.state, self._rows(features), self._alpha(alpha), self.token)
+        return predict_state(self.state, self._rows(features), self._alpha(alpha), self.axes)
 
     def update(self, features: ArrayLike, outcomes: ArrayLike, alpha: float | None = None) -> float:
         """Learn from the next batch, and return its log evidence."""
         rows = self._rows(features)
         events = binary_outcomes(outcomes, len(rows))
         state = self.state.copy()
-        log_evidence = update_state(state, rows, events, self._alpha(alpha), self.token)
+        log_evidence = update_state(state, rows, events, self._alpha(alpha), self.axes)
         if not np.isfinite(state).all():
             raise ValueError("features are so large that the update overflows: rescale them")
         self.state = state
@@ -64,11 +64,11 @@ class OnlineFilter:
 
     @property
     def mean(self) -> Floats:
-        return _moments(self.state, self.token)[0]
+        return _moments(self.state, self.axes)[0]
 
     @property
     def cov(self) -> Floats:
-        return _moments(self.state, self.token)[1]
+        return _moments(self.state, self.axes)[1]
 
     @property
     def shift_prob(self) -> float:
@@ -82,14 +82,14 @@ class OnlineFilter:
     @property
     def components(self) -> Components:
         count = int(self.state[at.COUNT])
-        return Components(*(part[:count].copy() for part in _views(self.state, self.token)))
+        return Components(*(part[:count].copy() for part in _views(self.state, self.axes)))
 
     def restore(self, components: Components, n_batches: int, shift_prob: float) -> None:
         """Continue from where a filter with the same model and settings left off."""
         count = len(components.log_weight)
         if not 1 <= count <= (self.settings.components or 2):
             raise ValueError(f"this filter has no room for {count} components")
-        for view, part in zip(_views(self.state, self.token), components, strict=True):
+        for view, part in zip(_views(self.state, self.axes), components, strict=True):
             view[:count] = part
         self.state[[at.COUNT, at.BATCHES_SEEN, at.SHIFT_PROB]] = count, n_batches, shift_prob
 
@@ -107,11 +107,11 @@ class OnlineFilter:
 
 
 @kernel
-def predict_state(state: Floats, features: Floats, alpha: float, token: Sized) -> Floats:
+def predict_state(state: Floats, features: Floats, alpha: float, axes: Sized) -> Floats:
     """Each row's risk in the next batch. Nothing is checked."""
-    mixture, risk = unpack(state.copy(), token), np.zeros(len(features))
+    mixture, risk = unpack(state.copy(), axes), np.zeros(len(features))
     count, _ = branch(mixture, (log(1 - alpha), log(alpha)))
-    tiles = new_tiles(len(features) if len(features) > 1 else 0, token)
+    tiles = new_tiles(len(features) if len(features) > 1 else 0, axes)
     if len(features) > 1:
         fill_tiles(tiles, features, risk[:0])
     predict(mixture, count, features, tiles, risk)
@@ -120,22 +120,22 @@ def predict_state(state: Floats, features: Floats, alpha: float, token: Sized) -
 
 @kernel
 def update_state(
-    state: Floats, features: Floats, outcomes: Floats, alpha: float, token: Sized
+    state: Floats, features: Floats, outcomes: Floats, alpha: float, axes: Sized
 ) -> float:
     """Learn from one batch in place, and return its log evidence. Nothing is checked."""
-    record = Record(np.empty(0), np.empty((1, 2)), np.empty((0, 0)), np.empty((0, 0, 0)))
-    advance(state, features, outcomes, np.array([0, len(outcomes)]), alpha, record, token)
-    return float(record.summary[0, 0])
+    outputs = Outputs(np.empty(0), np.empty((1, 2)), np.empty((0, 0)), np.empty((0, 0, 0)))
+    advance(state, features, outcomes, np.array([0, len(outcomes)]), alpha, outputs, axes)
+    return float(outputs.summary[0, 0])
 
 
 @kernel
-def _moments(state: Floats, token: Sized) -> tuple[Floats, Floats]:
-    d = len(token)
-    mixture, mean, cov = unpack(state, token), np.empty(d), np.empty((d, d))
+def _moments(state: Floats, axes: Sized) -> tuple[Floats, Floats]:
+    d = len(axes)
+    mixture, mean, cov = unpack(state, axes), np.empty(d), np.empty((d, d))
     write_moments(mixture, np.empty(len(mixture.log_weight)), mean, cov)
     return mean, cov
 
 
-def _views(state: Floats, token: Sized) -> Components:
-    mixture = unpack(state, token)
+def _views(state: Floats, axes: Sized) -> Components:
+    mixture = unpack(state, axes)
     return Components(mixture.log_weight, mixture.mean, mixture.cov, mixture.skew)

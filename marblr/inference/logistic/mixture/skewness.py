@@ -34,7 +34,7 @@ class SkewSpace(NamedTuple):
     factor: Floats
     precision: Floats
     gain: Floats
-    bend: Floats
+    cov_term: Floats
     slope: Floats
     push: Floats
     direction: Floats
@@ -61,7 +61,7 @@ def carry_skew(before: Mixture, i: int, after: Mixture, k: int, space: SkewSpace
     """Correct component k, which was fitted as a Gaussian, for the skew of its prior, i."""
     d, skew = skew_d(before.axes), before.skew[i]
     mean, cov = after.mean[k], after.cov[k]
-    precision, gain, bend = space.precision, space.gain, space.bend
+    precision, gain, cov_term = space.precision, space.gain, space.cov_term
     slope, push, product = space.slope, space.push, space.factor
     _write_precision(before.cov[i], d, space)
     for a in range(d):
@@ -74,15 +74,15 @@ def carry_skew(before: Mixture, i: int, after: Mixture, k: int, space: SkewSpace
     for a in range(d):
         along, across = 0.0, 0.0
         for b in range(d):
-            bend[a, b] = dot(slope, skew[a, b], d)
-            along += bend[a, b] * slope[b]
+            cov_term[a, b] = dot(slope, skew[a, b], d)
+            along += cov_term[a, b] * slope[b]
             for c in range(d):
                 across += skew[a, b, c] * (product[b, c] - precision[b, c])
         push[a] = (along + across) / 2
         log_evidence += slope[a] * (along / 6 + across / 2)
 
     # The size of the covariance term, in prior SDs. Damping by it keeps the covariance positive.
-    _product(precision, bend, d, product)
+    _product(precision, cov_term, d, product)
     size = 0.0
     for a in range(d):
         for b in range(d):
@@ -90,7 +90,7 @@ def carry_skew(before: Mixture, i: int, after: Mixture, k: int, space: SkewSpace
     damping = 1 / math.sqrt(1 + _DAMPING * abs(size))
 
     after.log_weight[k] += damping * log_evidence
-    _product(gain, bend, d, product)
+    _product(gain, cov_term, d, product)
     for a in range(d):
         mean[a] += damping * dot(push, gain[a], d)
         for b in range(a + 1):

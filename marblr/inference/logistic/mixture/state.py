@@ -55,7 +55,7 @@ def initial_state(model: MarBLR, settings: FilterSettings) -> Floats:
     return np.concatenate(parts)
 
 
-def size_token(d: int, settings: FilterSettings) -> Sized:
+def typed_axes(d: int, settings: FilterSettings) -> Sized:
     """Something of length d, whose type selects the compilation of the engine.
 
     A tuple's length is part of its type, so each small d gets its loops unrolled. Larger ones

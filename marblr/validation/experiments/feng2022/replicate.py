@@ -25,7 +25,7 @@ from marblr.validation.experiments.feng2022.methods import (
     published_methods,
     regret_scores,
 )
-from marblr.validation.experiments.feng2022.scenarios import Exam, Scenario, Trial, draw_trial
+from marblr.validation.experiments.feng2022.scenarios import Holdout, Scenario, Trial, draw_trial
 from marblr.validation.experiments.results import COEF
 from marblr.validation.fitting import maximum_likelihood
 from marblr.validation.metrics import auc_with_interval
@@ -71,22 +71,22 @@ def follow(method: Method, trial: Trial) -> Track:
     """Give the method each row once, in order, and examine it between rows."""
     features, outcomes, _ = trial.stream.batches
     track, learnt = Track([], [], []), 0
-    for exam in [*trial.exams, None]:
-        for row in range(learnt, exam.time if exam else len(outcomes)):
+    for holdout in [*trial.holdouts, None]:
+        for row in range(learnt, holdout.time if holdout else len(outcomes)):
             log_evidence = method.update(features[row : row + 1], outcomes[row : row + 1])
             if log_evidence is not None:
                 track.log_evidence.append(log_evidence)
-        if exam:
-            learnt = exam.time
+        if holdout:
+            learnt = holdout.time
             track.means.append(method.mean)
-            track.risks.append(method.predict(exam.features))
+            track.risks.append(method.predict(holdout.features))
     return track
 
 
 def _population_oracle(trial: Trial) -> Track:
     track, theta = Track([], [], []), trial.start.theta
     shares = trial.population.shares
-    for _, features, patients in trial.exams:
+    for _, features, patients in trial.holdouts:
         # The test rows hold equally many of each subgroup; the fit should see their true shares.
         position = np.arange(len(features)) * len(shares) / len(features) % 1
         kept = position < (shares / shares.max())[patients.group]
@@ -113,21 +113,21 @@ def _rows(name: str, tracks: dict[str, Track], trial: Trial) -> Iterator[dict[st
     track, family = tracks[name], name.partition("-")[0]
     exact = tracks.get(f"{family}-exact")
     coef_columns = [COEF + coef for coef in trial.stream.coef_names]
-    for k, exam in enumerate(trial.exams):
-        scores = _score(track.risks[k], exam, trial.population.shares)
+    for k, holdout in enumerate(trial.holdouts):
+        scores = _score(track.risks[k], holdout, trial.population.shares)
         scores["all"] |= zip(coef_columns, track.means[k], strict=True)
         if exact:
             own = track.single_run or track.risks
             scores["all"]["risk-error"] = np.abs(own[k] - exact.risks[k]).mean()
-        if track.log_evidence and exam is trial.exams[-1]:
+        if track.log_evidence and holdout is trial.holdouts[-1]:
             prior, shifts = trial.priors[family], trial.population.shifts
             scores["all"] |= regret_scores(prior, trial.stream, track.log_evidence, shifts)
         for group, values in scores.items():
-            yield {"method": name, "group": group, "time": exam.time, **values}
+            yield {"method": name, "group": group, "time": holdout.time, **values}
 
 
-def _score(risks: Floats, exam: Exam, shares: Floats) -> dict[str, dict[str, float]]:
-    truth, outcomes = exam.patients.risk, exam.patients.outcomes
+def _score(risks: Floats, holdout: Holdout, shares: Floats) -> dict[str, dict[str, float]]:
+    truth, outcomes = holdout.patients.risk, holdout.patients.outcomes
     p = risks.clip(1e-10, 1 - 1e-10)
     losses = -(truth * np.log(p) + (1 - truth) * np.log(1 - p)).reshape(len(shares), -1).mean(1)
 

@@ -73,7 +73,7 @@ SCENARIOS = {
 }
 
 
-class Exam(NamedTuple):
+class Holdout(NamedTuple):
     """The test rows in force after `time` observations, as a reviser sees them then."""
 
     time: int
@@ -88,7 +88,7 @@ class Trial(NamedTuple):
     start: Start
     priors: dict[str, MarBLR]
     stream: Stream
-    exams: list[Exam]
+    holdouts: list[Holdout]
 
 
 def draw_trial(scenario: Scenario, rng: np.random.Generator) -> Trial:
@@ -110,14 +110,14 @@ def draw_trial(scenario: Scenario, rng: np.random.Generator) -> Trial:
         stream_columns = np.column_stack([stream_columns, on_arrival])
         test_features = [start.standardise(np.column_stack([test_columns, s])) for s in on_tests]
 
-    exams = [Exam(*parts) for parts in zip(times, test_features, in_force, strict=True)]
-    first = exams[0].patients
-    losses = start.losses(exams[0].features, first.outcomes)
+    holdouts = [Holdout(*parts) for parts in zip(times, test_features, in_force, strict=True)]
+    first = holdouts[0].patients
+    losses = start.losses(holdouts[0].features, first.outcomes)
     locked_loss = float(np.average(losses, weights=population.shares[first.group]))
     priors = start.priors(ALPHA, DELTA2, scenario.budget, locked_loss, steps, steps)
     features = start.standardise(stream_columns)
     stream = Stream(features, arrivals.outcomes, coef_names=scenario.coef_names)
-    return Trial(population, start, priors, stream, exams)
+    return Trial(population, start, priors, stream, holdouts)
 
 
 class _Before(NamedTuple):

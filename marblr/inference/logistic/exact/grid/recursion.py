@@ -18,7 +18,7 @@ from marblr.support.arrays import Floats, Ints
 _CELLS_KEPT = 10_000_000
 
 
-class Step(NamedTuple):
+class Belief(NamedTuple):
     """One batch's distributions on the lattice, and what they imply."""
 
     log_filtered: Floats
@@ -35,31 +35,31 @@ class GridRecursion:
         self.lattice, self.rows, self.offsets, self.alpha = lattice, rows, offsets, alpha
         self.n_batches = len(offsets) - 1
 
-    def forward(self) -> Iterator[Step]:
-        step = None
+    def forward(self) -> Iterator[Belief]:
+        belief = None
         for t in range(self.n_batches):
-            yield (step := self._advance(t, step))
+            yield (belief := self._advance(t, belief))
 
     def backward(self) -> Iterator[tuple[Floats, float]]:
         """The smoothed masses and shift probability of each batch, from the last to the first."""
-        steps = self._forward_reversed()
-        later = next(steps)
+        beliefs = self._forward_reversed()
+        later = next(beliefs)
         smoothed = later.filtered
-        for step in steps:
+        for belief in beliefs:
             if self.alpha == 0:
                 yield smoothed, 0.0
                 continue
             ratio = smoothed * np.exp(-np.maximum(later.log_predicted, FLOOR))
             ratio[ratio < math.exp(FLOOR)] = 0
-            by_shift = self.alpha * step.filtered * self.lattice.shift(ratio)
+            by_shift = self.alpha * belief.filtered * self.lattice.shift(ratio)
             yield smoothed, float(by_shift.sum())
-            smoothed, later = by_shift + (1 - self.alpha) * step.filtered * ratio, step
+            smoothed, later = by_shift + (1 - self.alpha) * belief.filtered * ratio, belief
         yield smoothed, 0.0
 
-    def _forward_reversed(self) -> Iterator[Step]:
-        """Memory grows as √T: only some steps are kept, and those between are worked out again."""
+    def _forward_reversed(self) -> Iterator[Belief]:
+        """Memory grows as √T: only some beliefs are kept, and the rest are worked out again."""
         stride = max(math.isqrt(self.n_batches), _CELLS_KEPT // (4 * self.lattice.points.shape[1]))
-        starts = [step for t, step in enumerate(self.forward()) if t % stride == 0]
+        starts = [belief for t, belief in enumerate(self.forward()) if t % stride == 0]
         while starts:
             first = (len(starts) - 1) * stride
             block = [starts.pop()]
@@ -67,7 +67,7 @@ class GridRecursion:
                 block.append(self._advance(t, block[-1]))
             yield from reversed(block)
 
-    def _advance(self, t: int, before: Step | None) -> Step:
+    def _advance(self, t: int, before: Belief | None) -> Belief:
         shifted = None
         if before is None:
             log_predicted = self.lattice.log_prior()
@@ -88,7 +88,7 @@ class GridRecursion:
         filtered /= total
         log_evidence = peak + math.log(total)
         shift_prob = 0.0 if shifted is None else float(np.vdot(filtered, shifted / predicted))
-        return Step(
+        return Belief(
             log_joint - log_evidence,
             filtered,
             log_predicted,

@@ -169,11 +169,11 @@ def _survey(lattice: Lattice, mass: Floats, log_posterior: Floats) -> _Survey:
     # The log density's curvature at its peak gives the width even where the lattice is too coarse.
     peak = np.array(np.unravel_index(log_posterior.argmax(), lattice.shape))
     peak = peak.clip(1, np.array(lattice.shape) - 2)
-    bend = [
+    curvature = [
         2 * log_posterior[*peak] - log_posterior[*(peak + move)] - log_posterior[*(peak - move)]
         for move in np.eye(len(peak), dtype=int)
     ]
-    return _Survey(low, high, lattice.box.step / np.sqrt(np.maximum(bend, 1e-12)))
+    return _Survey(low, high, lattice.box.step / np.sqrt(np.maximum(curvature, 1e-12)))
 
 
 def _overall(surveys: list[_Survey]) -> _Survey:

@@ -57,15 +57,15 @@ class ParticleFilter:
         self.rows, self.offsets, self.alpha, self.delta2 = rows, offsets, alpha, delta2
         self.n, self.d, self.rng, self.tick = particles, len(rows.columns), rng, tick
         self.everyone = np.arange(particles)
-        self.spare = 24 if alpha else 0
-        self.paths = empty_paths(particles, 1 + self.spare, self.d)
+        self.room = 24 if alpha else 0
+        self.paths = empty_paths(particles, 1 + self.room, self.d)
         self.paths.level[:, 0] = rng.standard_normal((particles, self.d))
         self.log_weight = np.full(particles, -math.log(particles))
 
     def step(self, t: int) -> tuple[Floats, float, float]:
         """Take in batch t; return its risks, its log evidence and the probability of a shift."""
         if self.alpha and self.paths.n_segments.max() == self.paths.start.shape[1]:
-            self.paths = take_paths(self.paths, self.everyone, self.spare)
+            self.paths = take_paths(self.paths, self.everyone, self.room)
         alpha = self.alpha if t else 0.0
         points, log_prior, share = self._candidates(t, alpha)
         weight = np.exp(self.log_weight)
@@ -128,7 +128,7 @@ class ParticleFilter:
         if alpha == 0:
             self.paths, log_weight = self._temper(self.paths, t)
             return log_weight, np.zeros(self.n)
-        stayed, shifted = (take_paths(self.paths, self.everyone, self.spare) for _ in range(2))
+        stayed, shifted = (take_paths(self.paths, self.everyone, self.room) for _ in range(2))
         jumps = math.sqrt(self.delta2) * self.rng.standard_normal((self.n, self.d))
         append_segments(shifted, self.everyone, t, last_levels(shifted) + jumps)
         shifted, log_shift = self._temper(shifted, t)
@@ -165,7 +165,7 @@ class ParticleFilter:
         """Resample systematically, then move the recent part of each path until it has mixed."""
         cumulative = np.cumsum(np.exp(log_weight - log_weight.max()))
         marks = (self.rng.random() + self.everyone) / self.n * cumulative[-1]
-        paths = take_paths(paths, np.searchsorted(cumulative, marks), self.spare)
+        paths = take_paths(paths, np.searchsorted(cumulative, marks), self.room)
         before = last_levels(paths)
 
         offsets, plan = self._plan(t, power, before)

@@ -28,10 +28,10 @@ def empty_paths(n_paths: int, capacity: int, d: int) -> Paths:
     )
 
 
-def take_paths(paths: Paths, chosen: Ints, spare: int = 0) -> Paths:
-    """Copies of the chosen paths, with room for at least `spare` more segments each."""
+def take_paths(paths: Paths, chosen: Ints, room: int = 0) -> Paths:
+    """Copies of the chosen paths, with `room` for at least so many more segments each."""
     used = int(paths.n_segments[chosen].max())
-    taken = empty_paths(len(chosen), used + spare, paths.level.shape[2])
+    taken = empty_paths(len(chosen), used + room, paths.level.shape[2])
     taken.n_segments[:] = paths.n_segments[chosen]
     taken.start[:, :used] = paths.start[chosen, :used]
     taken.level[:, :used] = paths.level[chosen, :used]

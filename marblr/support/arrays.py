@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 
 type Floats = NDArray[np.float64]
 type Ints = NDArray[np.int64]
-type Seed = int | np.random.SeedSequence | np.random.Generator | None
+type Rng = np.random.Generator
+type Seed = int | np.random.SeedSequence | Rng | None
 
 
 def finite_array(name: str, values: ArrayLike, ndim: int) -> Floats:

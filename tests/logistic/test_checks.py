@@ -7,6 +7,7 @@ import pytest
 
 import marblr as mb
 from marblr.cli.main import main
+from marblr.inference.logistic.exact.samplers import gibbs as conditionals
 from marblr.inference.logistic.exact.samplers import mcmc
 from marblr.validation.checks import suite
 from marblr.validation.checks.enumeration import (
@@ -27,27 +28,31 @@ FAULTS = ["wrong jump variance", "ignored data", "shift off by one", "biased Pó
 @pytest.fixture
 def plant(monkeypatch):
     """Breaks the Gibbs sampler from within, in one way."""
-    sweep, draw = mcmc.sweep_paths, mcmc.draw_polya_gamma
+    sweep, draw, terms = (
+        mcmc.gibbs_sweep,
+        conditionals.draw_polya_gamma,
+        conditionals.cumulative_terms,
+    )
 
-    def tampered(change, target, *rest):
-        return sweep(target._replace(**change(target)), *rest)
+    def small_jumps(target, *rest):
+        return sweep(target._replace(delta2=target.delta2 / 6), *rest)
 
-    def late(target, plan, paths, *rest):
-        accepted = sweep(target, plan, paths, *rest)
-        for count, start in zip(paths.n_segments, paths.start, strict=True):
-            if count > 1 and start[count - 1] < len(target.offsets) - 2:
-                start[1:count] += 1
-            elif count > 1 and start[1] > 1:
-                start[1:count] -= 1
-        return accepted
+    def late(target, *rest):
+        path, log_likelihood = sweep(target, *rest)
+        start = path.start[0]
+        if start[-1] < len(target.offsets) - 2:
+            start[1:] += 1
+        elif start[1] > 1:
+            start[1:] -= 1
+        return path, log_likelihood
 
     replacements = [
-        ("sweep_paths", partial(tampered, lambda target: {"delta2": target.delta2 / 6})),
-        ("sweep_paths", partial(tampered, lambda target: {"terms": 0 * target.terms})),
-        ("sweep_paths", late),
-        ("draw_polya_gamma", lambda logits, rng: 1.6 * draw(logits, rng)),
+        (mcmc, "gibbs_sweep", small_jumps),
+        (conditionals, "cumulative_terms", lambda *sites: 0 * terms(*sites)),
+        (mcmc, "gibbs_sweep", late),
+        (conditionals, "draw_polya_gamma", lambda logits, rng: 1.6 * draw(logits, rng)),
     ]
-    return lambda fault: monkeypatch.setattr(mcmc, *replacements[FAULTS.index(fault)])
+    return lambda fault: monkeypatch.setattr(*replacements[FAULTS.index(fault)])
 
 
 def gibbs(model, stream, rng, draws=20, thin=3):

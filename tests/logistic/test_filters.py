@@ -133,7 +133,7 @@ def test_default_tends_to_exact_as_the_prior_narrows(stream):
 
 @pytest.mark.parametrize("method", SETTINGS.values(), ids=SETTINGS)
 def test_stepping_equals_a_whole_run(model, stream, method, monkeypatch):
-    monkeypatch.setattr(filtering, "_WORK_PER_CALL", 1e4)  # several calls, too
+    monkeypatch.setattr(filtering, "WORK_PER_CALL", 1e4)  # several calls, too
     whole, online = mb.run_filter(model, stream, method), mb.OnlineFilter(model, method)
     for t, rows in enumerate(map(slice, stream.batches.offsets, stream.batches.offsets[1:])):
         np.testing.assert_allclose(online.predict(stream.features[rows]), whole["risk"][rows])

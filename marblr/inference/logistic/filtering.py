@@ -13,10 +13,7 @@ from marblr.models.logistic import MarBLR
 from marblr.models.stream import Stream
 from marblr.support.arrays import Floats, Seed
 from marblr.support.memory import require_memory
-from marblr.support.progress import progress_bar
-
-# Roughly the arithmetic that takes a tenth of a second.
-_WORK_PER_CALL = 5e8
+from marblr.support.progress import WORK_PER_CALL, progress_bar
 
 
 def run_filter(
@@ -69,7 +66,8 @@ def _run_engine(
     mean, cov = np.empty((n_batches, d)), np.empty((n_batches, d, d))
     state, axes = initial_state(model, settings), typed_axes(d, settings)
 
-    # Short calls, so that Ctrl-C is heard and the bar moves.
+    # The work so far, roughly: each candidate takes a d × d product and some exponentials for
+    # each row, and for each batch is priced against the others and may turn its skew.
     work_per_row = state[CAPACITY] * (d + 6) ** 2
     work = work_per_row * (
         offsets
@@ -78,7 +76,7 @@ def _run_engine(
     with progress_bar(n_batches, "filtering", show=progress) as bar:
         first = 0
         while first < n_batches:
-            stop = min(int(np.searchsorted(work, work[first] + _WORK_PER_CALL)), n_batches)
+            stop = min(int(np.searchsorted(work, work[first] + WORK_PER_CALL)), n_batches)
             outputs = Outputs(risk, summary[first:stop], mean[first:stop], cov[first:stop])
             marks = offsets[first : stop + 1]
             advance(state, features, outcomes, marks, model.alpha, outputs, axes)

@@ -16,6 +16,7 @@ from marblr.inference.changepoint.recursion.special import box_cox
 from marblr.support.arrays import Floats
 from marblr.support.compiled import kernel
 from marblr.support.fastmath import exp, log
+from marblr.support.progress import short_calls
 
 _INTEGRAL_NODES, _INTEGRAL_DRAWS = 61, 1500
 
@@ -78,9 +79,9 @@ class Cloud(NamedTuple):
 def log_gain(segment: Segment, beta: float, coefs: Floats, variance: Floats) -> Floats:
     """The sum in the exponent of π, at each node."""
     total = np.zeros(len(variance))
-    # A thousand points at a time, so that Ctrl-C is heard.
-    for first in range(0, len(segment.y), 1000):
-        part = segment.points(first, first + 1000)
+    # Each point costs each node a pass over its regressors, and two exponentials.
+    for some in short_calls(len(segment.y), (coefs.size + 20 * len(total)) * segment.y.shape[1]):
+        part = segment.points(some.start, some.stop)
         _add_gain(part.x, part.y, part.sites, beta, np.ascontiguousarray(coefs), variance, total)
     return total
 

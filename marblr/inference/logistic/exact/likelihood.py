@@ -4,7 +4,6 @@
 All the exact references work in these coordinates.
 """
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +13,10 @@ from marblr.models.stream import Stream
 from marblr.support.arrays import Floats
 from marblr.support.compiled import inner_kernel, kernel, subroutine
 from marblr.support.fastmath import exp, log
+from marblr.support.progress import short_calls
 
 # A product of this many factors, each at most 2, cannot overflow.
 CHUNK = 512
-# Short calls, so that Ctrl-C is heard.
-_TERMS_PER_CALL = 5e8
 
 
 class Rows(NamedTuple):
@@ -68,11 +66,9 @@ def score_rows(
 ) -> tuple[Floats, Floats]:
     """The log likelihood of these rows at each of many points (coef, point), and each row's
     risk summed over the points with `weight`."""
-    stride = math.ceil(_TERMS_PER_CALL / points.size)
     log_likelihood, risk = np.zeros(len(weight)), np.zeros(stop - first)
-    for start in range(first, stop, stride):
-        part = risk[start - first : start - first + stride]
-        _add_scores(rows, start, points, weight, log_likelihood, part)
+    for part in short_calls(len(risk), points.size):
+        _add_scores(rows, first + part.start, points, weight, log_likelihood, risk[part])
     return log_likelihood, risk
 
 

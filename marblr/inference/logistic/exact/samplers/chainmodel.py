@@ -24,19 +24,20 @@ class Chain(NamedTuple):
 
 
 @kernel
-def new_chain(nodes: int, d: int) -> Chain:
-    return Chain(
-        np.empty(nodes + 1, dtype=np.int64),
-        np.empty(nodes, dtype=np.int64),
-        np.empty((nodes, d + 1, d)),
-        np.empty((nodes, d + 1, d)),
-        np.empty((3, d + 1, d)),
-    )
+def new_chain(term: Floats, shift: Ints) -> Chain:
+    """A chain with a node for each batch. It holds these very arrays."""
+    scratch = np.empty((3, term.shape[1], term.shape[2]))
+    return Chain(np.arange(len(term) + 1), shift, term, np.empty_like(term), scratch)
 
 
 @subroutine
 def draw_shifts(
-    chain: Chain, n: int, last_free: int, log_odds: float, delta2: float, rng: np.random.Generator
+    chain: Chain,
+    n: int,
+    last_free: int,
+    prior_log_odds: float,
+    delta2: float,
+    rng: np.random.Generator,
 ) -> None:
     """Redraw each shift up to batch `last_free` in turn, with all levels integrated out.
 
@@ -66,7 +67,7 @@ def draw_shifts(
         if chain.time[link] <= last_free:
             evidence += log_integral(moved, ahead[k], scratch)
             evidence -= log_integral(behind, ahead[k], scratch)
-            chain.shift[link] = rng.logistic() < log_odds + evidence
+            chain.shift[link] = rng.logistic() < prior_log_odds + evidence
         add_terms(chain.term[k], moved if chain.shift[link] else behind, behind)
 
 

@@ -1,7 +1,6 @@
 """Markov moves that leave the exact posterior of a path unchanged. MCMC and SMC share them.
 
-- redraw: new shifts and levels for a stretch of the path, from the Gaussian terms. With
-  Pólya-Gamma terms this is a Gibbs step; with fitted terms it is a Metropolis proposal.
+- redraw: new shifts and levels for a stretch of the path, proposed from fitted Gaussian terms.
 - slice: new levels by elliptical slice sampling, for posteriors that are far from Gaussian.
 - slide: a shift moves to a nearby batch.
 """
@@ -23,15 +22,15 @@ from marblr.inference.logistic.exact.samplers.target import (
     Path,
     Target,
     batches_fit,
+    path_fit,
     present_excess,
     segment_end,
-    segment_fit,
     segment_of,
     set_segment,
     term_value,
 )
 from marblr.inference.logistic.exact.samplers.terms import add_terms, term_parts
-from marblr.support.arrays import Floats
+from marblr.support.arrays import Floats, Ints, Rng
 from marblr.support.compiled import inner_kernel, kernel, subroutine
 
 # The slice move's ellipses come from a Student-t, so they reach far when the point is far out.
@@ -45,7 +44,6 @@ class Plan(NamedTuple):
     last_free: int  # …up to and including this one
     window: int  # batches that are redrawn together
     density: float  # the chance that a batch with no shift is considered for one
-    gibbs: bool  # the terms are exact, so every redraw is accepted
     slices: bool
 
 
@@ -64,7 +62,7 @@ def sweep_paths(
     sweeps: int,
     in_series: bool,
     log_likelihood: Floats,
-    rng: np.random.Generator,
+    rng: Rng,
 ) -> float:
     """Move each path by `sweeps` sweeps in place; return the share of redraws accepted.
 
@@ -72,7 +70,7 @@ def sweep_paths(
     them a Markov chain, and `log_likelihood` receives each one's.
     """
     n_batches, (n_paths, capacity, d) = len(target.offsets) - 1, paths.level.shape
-    chain = new_chain(n_batches + 1, d)
+    chain = new_chain(np.empty((n_batches + 1, d + 1, d)), np.empty(n_batches + 1, np.int64))
     space = _Space(chain, np.empty((4, capacity, d)), np.empty(capacity), np.empty(CHUNK))
     fit = np.empty(capacity)
     accepted = tried = 0
@@ -93,13 +91,19 @@ def sweep_paths(
                 accepted, tried, edge = accepted + moved, tried + 1, edge + plan.window
                 if plan.slices:
                     _slice(target, path, count, first, last, space, rng)
-            _slide(target, plan, path, count, space.logits, rng)
+            _slide(target, plan.first, plan.last_free, path, count, space.logits, rng)
         paths.n_segments[p] = count
         if in_series:
-            log_likelihood[p] = 0.0
-            for i in range(count):
-                log_likelihood[p] += segment_fit(target, path, count, i, space.logits)
+            log_likelihood[p] = path_fit(target, path, count, space.logits)
     return accepted / tried
+
+
+@kernel
+def slide_shifts(target: Target, start: Ints, level: Floats, rng: Rng) -> float:
+    """Slide each shift of one path, in place; return the path's log likelihood."""
+    path, logits = Path(start, level, np.full(len(start), np.nan)), np.empty(CHUNK)
+    _slide(target, 0, len(target.offsets) - 2, path, len(start), logits, rng)
+    return path_fit(target, path, len(start), logits)
 
 
 @subroutine
@@ -111,7 +115,7 @@ def _redraw(
     first: int,
     last: int,
     space: _Space,
-    rng: np.random.Generator,
+    rng: Rng,
 ) -> tuple[int, bool]:
     """Redraw the segments that hold batches `first` to `last`; return the count, and if it moved.
 
@@ -143,13 +147,10 @@ def _redraw(
 
     _gather_terms(target, path, count, low, high, chain, m)
     draw_levels(chain, m, target.delta2, 1.0, levels, rng)
-    if plan.gibbs:
-        space.fit[:m] = np.nan
-    else:
-        log_ratio = _excess(target, levels, m, space)
-        log_ratio -= present_excess(target, path, count, low, high, space.logits)
-        if not log_ratio > -rng.standard_exponential():
-            return count, False
+    log_ratio = _excess(target, levels, m, space)
+    log_ratio -= present_excess(target, path, count, low, high, space.logits)
+    if not log_ratio > -rng.standard_exponential():
+        return count, False
     for step in range(count - high if growth else 0):
         i = count - 1 - step if growth > 0 else high + step
         set_segment(path, i + growth, path.start[i], path.level[i], path.fit[i])
@@ -166,7 +167,7 @@ def _slice(
     first: int,
     last: int,
     space: _Space,
-    rng: np.random.Generator,
+    rng: Rng,
 ) -> None:
     """Generalised elliptical slice sampling (Nishihara, Murray and Adams 2014)."""
     chain, d = space.chain, path.level.shape[1]
@@ -207,15 +208,16 @@ def _slice(
 
 @subroutine
 def _slide(
-    target: Target, plan: Plan, path: Path, count: int, logits: Floats, rng: np.random.Generator
+    target: Target, after: int, last: int, path: Path, count: int, logits: Floats, rng: Rng
 ) -> None:
-    for i in range(segment_of(path, count, plan.first) + 1, count):
+    """Offer each shift that lies after batch `after` a Metropolis move, no further than `last`."""
+    for i in range(segment_of(path, count, after) + 1, count):
         old = path.start[i]
         reach = int(math.exp(3 * rng.random() ** 2))
         new = old + (reach if rng.random() < 0.5 else -reach)
         first, stop = min(old, new), max(old, new)
-        limit = min(segment_end(target, path, count, i) - 1, plan.last_free)
-        if first <= max(path.start[i - 1], plan.first) or stop > limit:
+        limit = min(segment_end(target, path, count, i) - 1, last)
+        if first <= max(path.start[i - 1], after) or stop > limit:
             continue
         way = 1.0 if new > old else -1.0
         gain = way * batches_fit(target, first, stop, path.level[i - 1], logits)
@@ -268,6 +270,6 @@ def _distance(
 
 
 @inner_kernel
-def _gap(density: float, rng: np.random.Generator) -> int:
+def _gap(density: float, rng: Rng) -> int:
     """A geometric number of batches, from 1 up."""
     return 1 + int(rng.standard_exponential() / -np.log1p(-density))

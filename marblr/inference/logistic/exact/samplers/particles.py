@@ -23,11 +23,13 @@ from marblr.inference.logistic.exact.samplers.paths import (
 )
 from marblr.inference.logistic.exact.samplers.target import Target
 from marblr.inference.logistic.exact.samplers.terms import (
+    DRAWS_FOR_SITES,
     cumulative_terms,
     fit_sites,
     sites_at_mode,
 )
 from marblr.support.arrays import Floats, Ints, choose_rows
+from marblr.support.progress import short_calls
 from marblr.support.threads import Tick
 
 # Effective shares of the particles: rejuvenate below the first, temper a batch that would cost
@@ -36,8 +38,7 @@ _REJUVENATE_BELOW, _TEMPER_BELOW, _STAGE_SHARE = 0.6, 0.35, 0.5
 # Rejuvenation goes on until θ keeps no more than this correlation with where it began.
 _MIXED_BELOW = 0.25
 _MAX_ROUNDS = 15
-_DRAWS_FOR_SITES = 24
-_WORK_PER_CALL = 1e8
+# Staying is not tempered if its log evidence is this far below that of shifting.
 _NEGLIGIBLE = -18.0
 
 
@@ -169,12 +170,12 @@ class ParticleFilter:
         before = last_levels(paths)
 
         offsets, plan = self._plan(t, power, before)
-        stride = math.ceil(_WORK_PER_CALL / ((offsets[-1] - offsets[plan.first]) * self.d))
+        calls = short_calls(self.n, 2 * (offsets[-1] - offsets[plan.first]) * self.d)
         for _ in range(_MAX_ROUNDS):
             target = self._target(paths, offsets, power)
             accepted = []
-            for first in range(0, self.n, stride):
-                part = Paths(*(array[first : first + stride] for array in paths))  # type: ignore[arg-type]
+            for some in calls:
+                part = Paths._make(array[some] for array in paths)
                 accepted.append(sweep_paths(target, plan, part, 2, False, np.empty(0), self.rng))
                 self.tick(0)
             if _correlation(before, last_levels(paths)) < _MIXED_BELOW:
@@ -184,16 +185,16 @@ class ParticleFilter:
 
     def _plan(self, t: int, power: float, level: Floats) -> tuple[Ints, Plan]:
         if self.alpha == 0:
-            return self.offsets[[0, t, t + 1]], Plan(0, 0, 2, 1.0, gibbs=False, slices=False)
+            return self.offsets[[0, t, t + 1]], Plan(0, 0, 2, 1.0, slices=False)
         # Far enough back that what lies before has lost its hold on the present θ.
         shifts = 4 + 4 * level.var(axis=0).max() / self.delta2
         first = int(max(0.0, t - shifts / self.alpha))
         density = min(1.0, max(2 * self.alpha, 10 / (t + 1 - first)))
         last_free = t if power == 1 else t - 1
-        return self.offsets[: t + 2], Plan(first, last_free, t + 1, density, False, False)
+        return self.offsets[: t + 2], Plan(first, last_free, t + 1, density, slices=False)
 
     def _target(self, paths: Paths, offsets: Ints, power: float) -> Target:
-        few = take_paths(paths, self.rng.integers(self.n, size=_DRAWS_FOR_SITES))
+        few = take_paths(paths, self.rng.integers(self.n, size=DRAWS_FOR_SITES))
         omega, kappa = fit_sites(path_logits(self.rows, offsets, few), self.rows.sign)
         omega[offsets[-2] :] *= power
         kappa[offsets[-2] :] *= power

@@ -40,6 +40,14 @@ def present_excess(
 
 
 @subroutine
+def path_fit(target: Target, path: Path, count: int, logits: Floats) -> float:
+    total = 0.0
+    for i in range(count):
+        total += segment_fit(target, path, count, i, logits)
+    return total
+
+
+@subroutine
 def batches_fit(target: Target, first: int, stop: int, level: Floats, logits: Floats) -> float:
     """The tempered log likelihood of batches `first` to `stop` at one level."""
     offsets, rows = target.offsets, target.rows

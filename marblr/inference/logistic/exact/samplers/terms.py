@@ -13,6 +13,8 @@ from marblr.support.compiled import inner_kernel, kernel, subroutine
 from marblr.support.fastmath import exp
 from marblr.support.smallmatrix import factorise, forward_substitute, solve
 
+# Sites only shape proposals, so a few draws fit them well enough.
+DRAWS_FOR_SITES = 24
 _MAX_NEWTON_STEPS = 50
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -15,13 +15,12 @@ from marblr.models.stream import MAX_FEATURES, binary_outcomes
 from marblr.revision import storage
 from marblr.revision.averaging import MEMBERS_AT, RISK
 from marblr.revision.bank import Bank, check_kinds, check_layout, usual_kinds
+from marblr.revision.rows import predict_row, update_row
 from marblr.revision.single import Single
 from marblr.support.arrays import Floats, count_at_least, finite_array
 
 if TYPE_CHECKING:
     from marblr.files.design import Kind
-
-_FLOAT = np.dtype(np.float64)
 
 
 class Reviser:
@@ -39,8 +38,6 @@ class Reviser:
 
     _learner: Single | Bank | None
     _names: tuple[str, ...] | None
-    _single: Single
-    _row_shape: tuple[int, int] | None
 
     def __init__(
         self,
@@ -71,9 +68,9 @@ class Reviser:
             steps: how many periods these rows come after the last update. Each is a chance
                 for the coefficients to shift.
         """
-        if (row := self._plain_row(features, steps)) is not None:
-            by_row, risk = self._single.by_row, np.empty(1)
-            risk[0] = value = by_row.predict(by_row.handle, row)
+        if type(one := self._learner) is Single and steps == 1 and one.takes_as_row(features):
+            risk = np.empty(1)
+            risk[0] = value = predict_row(one.row_space)
             if value >= 0:
                 return risk
         return self.forecast(features, steps)[:, RISK].copy()
@@ -92,10 +89,9 @@ class Reviser:
             outcomes: 0 or 1 for each row.
             forecast: what `forecast` gave for these rows, if other updates have come between.
         """
-        if (row := self._plain_row(features, steps)) is not None:
-            by_row = self._single.by_row
-            if by_row.update(by_row.handle, row, _lone_number(outcomes)):
-                return
+        by_row = type(one := self._learner) is Single and steps == 1 and one.takes_as_row(features)
+        if by_row and update_row(cast(Single, one).row_space, _lone_number(outcomes)):
+            return
         rows, learner = self._checked(features, steps)
         events = binary_outcomes(np.atleast_1d(outcomes), len(rows))
         if isinstance(learner, Bank):
@@ -173,28 +169,10 @@ class Reviser:
         return f"Reviser({prior}, after {self.n_batches:,} batches)"
 
     def _adopt(self, learner: Single | Bank | None, names: Sequence[str] | None) -> None:
-        self._learner, self._row_shape = learner, None
+        self._learner = learner
         self._names = None if names is None else tuple(map(str, names))
         if learner and names is not None and not len(names) == len(set(names)) == learner.d:
             raise ValueError(f"coef_names must be {learner.d} distinct names, but is {list(names)}")
-        if isinstance(learner, Single):
-            self._single, self._row_shape = learner, (1, learner.d)
-
-    def _plain_row(self, features: Any, steps: int) -> Floats | None:
-        """`features` as (1, d) floats, if they are one plain row for a given model."""
-        if self._row_shape is None or steps != 1:
-            return None
-        if type(features) is not np.ndarray or features.dtype is not _FLOAT:
-            if not isinstance(features, np.ndarray | list | tuple):
-                return None
-            try:
-                features = np.array(features, _FLOAT)
-            except (TypeError, ValueError):
-                return None
-        row: Floats = features
-        if row.shape == self._row_shape:
-            return row
-        return row[None] if row.shape == self._row_shape[1:] else None
 
     def _checked(self, features: ArrayLike, steps: int) -> tuple[Floats, Single | Bank]:
         if steps != 1:

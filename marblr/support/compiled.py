@@ -1,19 +1,25 @@
-"""The decorators that compile the package's kernels and keep them on disk."""
+"""The decorators that compile the package's kernels and keep them on disk.
+
+Every use of numba's private or experimental interfaces is in this file.
+"""
 
 import hashlib
-import inspect
+import re
 import sys
+import tempfile
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numba
 import platformdirs
+from numba.experimental import structref
 
 # Enough freedom to vectorise sums, while infinities and NaNs keep their meaning.
 _FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
+_ROOT = Path(__file__).parents[2]
 
 
 def kernel[F: Callable[..., Any]](function: F) -> F:
@@ -40,6 +46,21 @@ def subroutine[F: Callable[..., Any]](function: F) -> F:
     return _compile(function, forceinline=False, _nrt=False, no_cpython_wrapper=True)
 
 
+class Held[T](NamedTuple):
+    """Arrays that are converted for kernels once, and not at every call. Make it in a kernel."""
+
+    value: T
+
+
+if not numba.config.DISABLE_JIT:
+    # Classes are cached by name, so these cannot be made inside a function.
+    class HeldType(numba.types.StructRef): ...  # type: ignore[misc]
+
+    class Held[T](structref.StructRefProxy): ...  # type: ignore[misc, no-redef]
+
+    structref.define_proxy(Held, structref.register(HeldType), ["value"])
+
+
 def on_first_compilation(action: Callable[[], None]) -> AbstractContextManager[object]:
     """Within this context, call `action` when a kernel is first compiled and not read from disk."""
 
@@ -54,34 +75,38 @@ def on_first_compilation(action: Callable[[], None]) -> AbstractContextManager[o
 
 
 def _compile[F: Callable[..., Any]](function: F, **options: bool) -> F:
-    # numba notices edits to a kernel's own file only, so the files of the kernels that it
-    # imports go into the name of its cache folder.
+    # numba notices edits to a kernel's own file only, yet freezes the kernels and constants that
+    # it imports. So all that it imports goes into the name of its cache folder.
     configured = numba.config.CACHE_DIR
     root = Path(configured or platformdirs.user_cache_dir("marblr"))
-    numba.config.CACHE_DIR = str(root / _digest_of_imports(function.__module__))
+    numba.config.CACHE_DIR = str(root / _digest_with_imports(function.__module__))
     try:
-        compiler = numba.njit(
-            cache=True,
-            nogil=True,
-            error_model="numpy",
-            fastmath=_FAST_MATH,
-            no_cfunc_wrapper=True,
-            **options,
-        )
-        return cast(F, compiler(function))
+        options |= {"cache": _is_writable(root), "nogil": True, "no_cfunc_wrapper": True}
+        return cast(F, numba.njit(error_model="numpy", fastmath=_FAST_MATH, **options)(function))
     finally:
         numba.config.CACHE_DIR = configured
 
 
 @cache
-def _digest_of_imports(module: str) -> str:
-    imported = {
-        value.py_func.__module__
-        for value in vars(sys.modules[module]).values()
-        if numba.extending.is_jitted(value)
-    }
-    digest = hashlib.sha256()
-    for name in sorted(imported - {module}):
-        digest.update(Path(inspect.getfile(sys.modules[name])).read_bytes())
-        digest.update(_digest_of_imports(name).encode())
+def _is_writable(folder: Path) -> bool:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        notice = f"marblr: cannot write to {folder}, so every run compiles; set NUMBA_CACHE_DIR"
+        print(notice, file=sys.stderr)
+        return False
+    return True
+
+
+@cache
+def _digest_with_imports(module: str) -> str:
+    """Of a module's source, and of all the source in this package that it imports."""
+    path = _ROOT.joinpath(*module.split(".")).with_suffix(".py")
+    source = path.read_text("utf-8") if path.is_file() else ""
+    digest = hashlib.sha256(source.encode())
+    for origin, names in re.findall(r"^from (marblr\S*) import (\([^)]*|.*)", source, re.M):
+        digest.update(_digest_with_imports(origin).encode())
+        for name in re.findall(r"\b[a-z_0-9]+", names):  # any of these may be a module
+            digest.update(_digest_with_imports(f"{origin}.{name}").encode())
     return digest.hexdigest()[:16]

@@ -1,11 +1,8 @@
 """exp and log in plain arithmetic. Unlike calls to libm, loops over them vectorise."""
 
 import math
-from typing import Any
 
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 
 from marblr.support.compiled import inner_kernel
 
@@ -15,15 +12,9 @@ _MANTISSA = (1 << 52) - 1
 _BITS_OF_ROOT_HALF = int(np.float64(math.sqrt(0.5)).view(np.int64))
 
 
-def _reinterpretation(source: Any, target: Any) -> Any:
-    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return builder.bitcast(arguments[0], context.get_value_type(target))
-
-    return intrinsic(lambda _context, value: (target(source), generate))
-
-
-_as_bits = _reinterpretation(types.float64, types.int64)
-_as_float = _reinterpretation(types.int64, types.float64)
+@inner_kernel
+def _as_float(bits: np.int64) -> float:
+    return np.int64(bits).view(np.float64)
 
 
 @inner_kernel
@@ -37,7 +28,7 @@ def exp(x: float) -> float:
     low = c[0] + c[1] * r + (c[2] + c[3] * r) * r2
     middle = c[4] + c[5] * r + (c[6] + c[7] * r) * r2
     high = c[8] + c[9] * r + (c[10] + c[11] * r) * r2 + c[12] * r4
-    two_to_n: float = _as_float(_as_bits(n + (2.0**52 + 1023)) << 52)
+    two_to_n = _as_float(np.float64(n + (2.0**52 + 1023)).view(np.int64) << 52)
     value: float = (low + (middle + high * r4) * r4) * two_to_n
     value = 0.0 if x < -708 else value
     return math.inf if x > 709 else value
@@ -46,8 +37,8 @@ def exp(x: float) -> float:
 @inner_kernel
 def log(x: float) -> float:
     """ln x to a relative 1e-15. It is −inf from 0 up to 2.3e-308, and NaN below 0."""
-    bits = _as_bits(x) - _BITS_OF_ROOT_HALF
-    mantissa: float = _as_float((bits & _MANTISSA) + _BITS_OF_ROOT_HALF)
+    bits = np.float64(x).view(np.int64) - _BITS_OF_ROOT_HALF
+    mantissa = _as_float((bits & _MANTISSA) + _BITS_OF_ROOT_HALF)
     # ln m = 2 artanh s, and |s| < 0.172 for m between √½ and √2.
     s = (mantissa - 1) / (mantissa + 1)
     t = s * s

@@ -3,12 +3,6 @@
 The size d is an argument so that a caller who knows it at compile time gets unrolled code.
 """
 
-from typing import Any
-
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
-
 from marblr.support.arrays import Floats
 from marblr.support.compiled import inner_kernel
 from marblr.support.fastmath import log
@@ -100,29 +94,8 @@ def dot(left: Floats, right: Floats, d: int) -> float:
     return total
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def copy_numbers(_context: Any, source: Any, target: Any, count: Any) -> Any:
-    """Copy between contiguous arrays. A loop would take far longer to compile."""
-
-    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        origin, destination = (
-            context.make_array(kind)(context, builder, array).data
-            for kind, array in zip((source, target), arguments, strict=False)
-        )
-        cgutils.raw_memmove(builder, destination, origin, arguments[2], itemsize=8)
-
-    return (
-        (types.void(source, target, count), generate)
-        if source.layout == target.layout == "C"
-        else None
-    )
-
-
 @inner_kernel
-def copy_vector(source: Floats, target: Floats, d: int) -> None:
-    copy_numbers(source, target, d)
-
-
-@inner_kernel
-def copy_matrix(source: Floats, target: Floats, d: int) -> None:
-    copy_numbers(source, target, d * d)
+def copy_numbers(source: Floats, target: Floats, count: int) -> None:
+    """Copy the first `count` numbers between contiguous arrays of any shape."""
+    for i in range(count):
+        target.flat[i] = source.flat[i]

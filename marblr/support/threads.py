@@ -11,12 +11,14 @@ from marblr.support.progress import progress_bar
 type Tick = Callable[[int], None]
 
 
-def usable_cores(cores: int | None) -> int:
+def usable_cores(cores: int | None = None, name: str = "cores") -> int:
+    """`cores` if it is given, else the outermost level of OMP_NUM_THREADS, else all there are."""
     if cores is not None:
-        return count_at_least("cores", cores, 1)
+        return count_at_least(name, cores, 1)
     import joblib
 
-    return int(os.environ.get("OMP_NUM_THREADS") or joblib.cpu_count())
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return (int(outermost) if outermost.isdecimal() else 0) or int(joblib.cpu_count())
 
 
 def map_on_threads[Job, Result](

@@ -1,10 +1,8 @@
 """The changepoint filter, one point or one block of points at a time."""
 
-from collections.abc import Callable
-from functools import cache
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -21,13 +19,13 @@ from marblr.inference.changepoint.recursion.state import (
     new_state,
 )
 from marblr.models.changepoint import LARGEST_VALUE, ChangepointModel, as_series
-from marblr.models.segments import Constant
 from marblr.support.arrays import Floats, Ints, count_at_least
-from marblr.support.progress import progress_bar
+from marblr.support.compiled import Held, kernel
+from marblr.support.progress import progress_bar, short_calls
 
 KEEP, WINDOW = 64, 32
-# About a tenth of a second's work, in meetings of one run with one site of one point.
-_CHUNK = 5_000_000
+# Operations for one run to meet one site of one point.
+_MEETING = 40
 
 
 class Step(NamedTuple):
@@ -76,9 +74,7 @@ class ChangepointFilter:
         self._state, self._scratch = new_state(
             self._designs, self.keep, count_at_least("window", window, 1)
         )
-        self._settings = Settings(model.hazard, model.beta_run, model.beta_param, self.sweeps)
         self._point, self._latest = np.zeros((1, sites)), self.new_record(1, history=False)
-        _engine()  # so that the first point is as quick as the rest
 
     def update(self, y: ArrayLike) -> Step:
         """Take one time's values, NaN where missing. A refused point leaves the filter alone."""
@@ -87,7 +83,7 @@ class ChangepointFilter:
             point[0, 0] = y
         else:
             point[:] = self._checked(as_series(np.atleast_1d(y)).reshape(1, -1))
-        _engine()(self._settings, self._layout, self._state, self._scratch, point, record)
+        _advance_held(self._held)
         return Step(
             record.log_score.item(),
             record.change_prob.item(),
@@ -107,10 +103,10 @@ class ChangepointFilter:
         if record.forecast.shape != values.shape:
             raise ValueError(f"the record has {len(record.forecast)} rows, not {len(values)}")
         revisits = len(self._state.window_time) * self.sweeps if self.model.beta_param else 1
-        chunk = 1 + _CHUNK // (self._state.prob.size * self.sites * revisits)
+        work = _MEETING * self._state.prob.size * self.sites * revisits
         with progress_bar(len(values), "filtering", show=progress) as bar:
-            for first in range(0, len(values), chunk):
-                block, rows = values[first : first + chunk], record.rows(first, first + chunk)
+            for part in short_calls(len(values), work):
+                block, rows = values[part], record.rows(part.start, part.stop)
                 advance(self._settings, self._layout, self._state, self._scratch, block, rows)
                 bar.update(len(block))
         return record
@@ -132,7 +128,7 @@ class ChangepointFilter:
         if (beta_param > 0) != (self.model.beta_param > 0):
             raise ValueError("beta_param cannot move to or from 0 in a running filter")
         self.model = model
-        self._settings = Settings(model.hazard, model.beta_run, model.beta_param, self.sweeps)
+        vars(self).pop("_held", None)
 
     @property
     def time(self) -> int:
@@ -196,13 +192,25 @@ class ChangepointFilter:
     def _live(self) -> int:
         return min(int(self._state.clock[SCORED]), self.keep)
 
+    @property
+    def _settings(self) -> Settings:
+        return Settings(self.model.hazard, self.model.beta_run, self.model.beta_param, self.sweeps)
 
-@cache
-def _engine() -> Callable[..., None]:
-    """The engine's machine code. Finding it by its arguments' types takes longer than a step."""
-    designs = [Constant().design(1)]
-    record = new_record(1, 1, 1, 1, history=False)
-    example = Settings(0.5, 0.0, 0.0, 1), lay_out(designs), *new_state(designs, 1, 1)
-    types = tuple(map(numba.typeof, (*example, np.zeros((1, 1)), record)))
-    compiled: Callable[..., None] = advance.compile(types)  # type: ignore[attr-defined]
-    return compiled
+    @cached_property
+    def _held(self) -> Held[Any]:
+        """The arguments of one step. To pass their forty arrays takes longer than the step."""
+        memory = self._layout, self._state, self._scratch
+        return _hold((self._settings, *memory, self._point, self._latest))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_held"}
+
+
+@kernel
+def _hold(arguments: Any) -> Held[Any]:
+    return Held(arguments)
+
+
+@kernel
+def _advance_held(held: Held[Any]) -> None:
+    advance(*held.value)

@@ -10,7 +10,7 @@ from marblr.inference.logistic.mixture.state import CARRY_SKEW, KEEP_SPREAD, Mix
 from marblr.support.arrays import Floats
 from marblr.support.compiled import inner_kernel, kernel
 from marblr.support.fastmath import exp, log
-from marblr.support.smallmatrix import copy_matrix, factorise
+from marblr.support.smallmatrix import copy_numbers, factorise
 
 
 class Pairs(NamedTuple):
@@ -78,7 +78,7 @@ def _price_component(mixture: Mixture, i: int, others: int, pairs: Pairs) -> Non
     """Work out the cost of merging component i with each of the first `others`."""
     d, weight, log_det = len(mixture.axes), pairs.weight, pairs.log_det
     weight[i] = exp(mixture.log_weight[i]) + 1e-300
-    copy_matrix(mixture.cov[i], pairs.merged_cov, d)
+    copy_numbers(mixture.cov[i], pairs.merged_cov, d * d)
     log_det[i] = factorise(pairs.merged_cov, d)
     for j in range(others):
         total = weight[i] + weight[j]

@@ -33,7 +33,7 @@ from marblr.inference.logistic.mixture.tiles import Tiles, write_third_derivativ
 from marblr.support.arrays import Floats
 from marblr.support.compiled import inner_kernel, kernel, spliced
 from marblr.support.fastmath import exp, log
-from marblr.support.smallmatrix import copy_matrix, copy_vector, dot, multiply
+from marblr.support.smallmatrix import copy_numbers, dot, multiply
 
 # Laplace's method is the start of a series. Where its next terms are larger than these (the
 # second, times the candidate's weight), expectation propagation takes over.
@@ -113,7 +113,7 @@ def _condition_one(
     if carries_skew:
         carry_skew(work.before, k, mixture, k, work.skew)
         work.skewness[k] = add_likelihood_skew(mixture, k, work.skew)
-        copy_vector(work.skew.direction, work.direction[k], d)
+        copy_numbers(work.skew.direction, work.direction[k], d)
 
 
 @spliced
@@ -152,8 +152,8 @@ def _fit_batch(
     if move > _MAX_MOVE or cov_error * exp(mixture.log_weight[k]) > _MAX_COV_ERROR:
         log_evidence = propagate_expectations(features, outcomes, mean, cov)
     else:
-        copy_vector(fit.mean, mean, d)
-        copy_matrix(fit.cov, cov, d)
+        copy_numbers(fit.mean, mean, d)
+        copy_numbers(fit.cov, cov, d * d)
     if mixture.header[at.CARRY_SKEW]:
         write_third_derivative(tiles, rows, work.skew.third)
         transform(work.skew.third, cov, skew_d(mixture.axes), 1.0, work.skew.third, work.skew)
@@ -201,7 +201,7 @@ def _split(mixture: Mixture, k: int, last: int, work: Workspace) -> None:
     copy_component(before, k, before, parent)
     copy_component(before, last, before, k)
     copy_component(mixture, last, mixture, k)
-    copy_vector(work.direction[last], work.direction[k], d)
+    copy_numbers(work.direction[last], work.direction[k], d)
     work.skewness[k] = work.skewness[last]
     for side in range(-1, 2):
         part, shift = last + 1 + side, side * reach / part_variance

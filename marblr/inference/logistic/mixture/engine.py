@@ -27,7 +27,7 @@ from marblr.inference.logistic.mixture.tiles import Tiles, add_risks, fill_tiles
 from marblr.support.arrays import Floats, Ints
 from marblr.support.compiled import inner_kernel, kernel
 from marblr.support.fastmath import exp, log
-from marblr.support.smallmatrix import copy_matrix, copy_vector, dot, multiply
+from marblr.support.smallmatrix import copy_numbers, dot, multiply
 
 # Without shifts, components that were split grow alike, and are joined again at this cost.
 _REJOIN_COST = 0.02
@@ -137,8 +137,8 @@ def write_moments(mixture: Mixture, weight: Floats, mean: Floats, cov: Floats) -
     """The mixture's mean and covariance. `weight` is scratch."""
     d, count, means = len(mixture.axes), int(mixture.header[at.COUNT]), mixture.mean
     if count == 1:
-        copy_vector(means[0], mean, d)
-        copy_matrix(mixture.cov[0], cov, d)
+        copy_numbers(means[0], mean, d)
+        copy_numbers(mixture.cov[0], cov, d * d)
         return
     for k in range(count):
         weight[k] = exp(mixture.log_weight[k])

@@ -20,8 +20,7 @@ from marblr.inference.logistic.mixture.tiles import (
 from marblr.support.arrays import Floats
 from marblr.support.compiled import inner_kernel, kernel
 from marblr.support.smallmatrix import (
-    copy_matrix,
-    copy_vector,
+    copy_numbers,
     factorise,
     invert,
     multiply,
@@ -63,11 +62,11 @@ def fit_laplace(
     before it and an evidence taken after it.
     """
     d = len(tiles.axes)
-    copy_matrix(cov, fit.precision, d)
+    copy_numbers(cov, fit.precision, d * d)
     prior_log_det = factorise(fit.precision, d)
     invert(fit.precision, fit.prior_precision, d)
     height_at_zero = -rows * math.log(2) - multiply(fit.prior_precision, mean, fit.step, d) / 2
-    copy_vector(mean, fit.mean, d)
+    copy_numbers(mean, fit.mean, d)
 
     best, log_det = -math.inf, 0.0
     for evaluation in range(_MAX_EVALUATIONS):
@@ -86,7 +85,7 @@ def fit_laplace(
         if not converge and evaluation == 1:
             break
         invert(fit.precision, fit.cov, d)
-        copy_vector(fit.gradient, fit.step, d)
+        copy_numbers(fit.gradient, fit.step, d)
         decrement = solve(fit.precision, fit.step, d)
         for j in range(d):
             fit.mean[j] += fit.step[j]
@@ -129,5 +128,5 @@ def _log_posterior(tiles: Tiles, rows: int, prior_mean: Floats, fit: Fit) -> flo
     for j in range(d):
         fit.offset[j] = prior_mean[j] - fit.mean[j]
     penalty = multiply(fit.prior_precision, fit.offset, fit.gradient, d) / 2
-    copy_matrix(fit.prior_precision, fit.precision, d)
+    copy_numbers(fit.prior_precision, fit.precision, d * d)
     return expand(tiles, rows, fit.mean, fit.gradient, fit.precision) - penalty

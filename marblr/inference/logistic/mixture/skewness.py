@@ -19,7 +19,7 @@ import numpy as np
 from marblr.inference.logistic.mixture.state import Mixture, skew_d
 from marblr.support.arrays import Floats
 from marblr.support.compiled import inner_kernel, kernel
-from marblr.support.smallmatrix import copy_matrix, dot, factorise, invert, multiply
+from marblr.support.smallmatrix import copy_numbers, dot, factorise, invert, multiply
 
 # The series holds for mild skew and short moves, so both are reined in.
 _MAX_SKEWNESS = 1.0
@@ -171,6 +171,6 @@ def _product(left: Floats, right: Floats, d: int, out: Floats) -> None:
 
 @inner_kernel
 def _write_precision(cov: Floats, d: int, space: SkewSpace) -> None:
-    copy_matrix(cov, space.factor, d)
+    copy_numbers(cov, space.factor, d * d)
     factorise(space.factor, d)
     invert(space.factor, space.precision, d)

@@ -9,7 +9,7 @@ from marblr.inference.logistic.mixture.settings import MAX_SKEW_D, FilterSetting
 from marblr.models.logistic import MarBLR
 from marblr.support.arrays import Floats
 from marblr.support.compiled import inner_kernel, kernel
-from marblr.support.smallmatrix import copy_matrix, copy_numbers, copy_vector
+from marblr.support.smallmatrix import copy_numbers
 
 MAX_UNROLLED_D = 3
 MAX_SPLITS = 4
@@ -96,6 +96,6 @@ def unpack(space: Floats, axes: Sized) -> Mixture:
 def copy_component(source: Mixture, i: int, target: Mixture, j: int) -> None:
     d = len(source.axes)
     target.log_weight[j], target.shifted[j] = source.log_weight[i], source.shifted[i]
-    copy_vector(source.mean[i], target.mean[j], d)
-    copy_matrix(source.cov[i], target.cov[j], d)
+    copy_numbers(source.mean[i], target.mean[j], d)
+    copy_numbers(source.cov[i], target.cov[j], d * d)
     copy_numbers(source.skew[i], target.skew[j], skew_d(source.axes) ** 3)

@@ -100,6 +100,22 @@ def test_failures_are_reported_and_tried_again(tmp_path):
         assert "fragile" in failure.traceback
 
 
+def awkward(setting, seed):
+    """Replicate 1 cannot be pickled, 2 mixes types in a column, and 4 differs from the others."""
+    values = {1: [threading.Lock()], 2: [1, "one"], 4: ["four"]}
+    return pd.DataFrame({"value": values.get(replicate_number(seed), [0])})
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_result_that_cannot_travel_or_be_stored_is_one_failure(tmp_path, workers):
+    study = partial(run, awkward, ["only"], replicates=12, workers=workers)
+    assert study().failures["replicate"].tolist() == [1]
+    for resumed in (0, 10):
+        stored = study(store=tmp_path)
+        assert (stored.failures["replicate"].tolist(), stored.resumed) == ([1, 2], resumed)
+        assert stored.results["value"].tolist() == [0, 0, "four"] + [0] * 7
+
+
 def test_a_replicate_that_kills_its_worker_is_the_only_one_lost():
     def fatal(setting, seed):
         if replicate_number(seed) == 5:
@@ -156,6 +172,10 @@ def test_a_cluster_that_loses_a_worker_gives_the_same_results(tmp_path):
     ) as cluster:
         threading.Thread(target=kill_the_stalled_worker, daemon=True).start()
         study = run(stall_once, workers=None, scheduler=cluster.scheduler_address)
+        odd = run(
+            awkward, ["only"], replicates=3, workers=None, scheduler=cluster.scheduler_address
+        )
+    assert odd.failures["replicate"].tolist() == [1]
     assert started.exists()
     assert study.failures.empty
     assert_frame_equal(study.results, run().results, check_exact=True)

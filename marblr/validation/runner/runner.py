@@ -12,19 +12,22 @@ import zlib
 from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from numbers import Real
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from marblr.support.arrays import count_at_least
 from marblr.support.progress import progress_bar
+from marblr.support.threads import usable_cores
 from marblr.validation.runner.store import Store, fingerprint
-from marblr.validation.runner.workers import Cluster, LocalCores, Pool, ThisProcess
+from marblr.validation.runner.workers import LocalCores, Workers, cluster_workers, submit_here
 
 type Task[S] = Callable[[S, np.random.SeedSequence], pd.DataFrame]
 
@@ -67,7 +70,7 @@ class Runner:
     ) -> None:
         if workers is not None and scheduler is not None:
             raise ValueError("give workers or a scheduler, not both: a cluster has its own workers")
-        self._cores = LocalCores(None if workers is None else count_at_least("workers", workers, 1))
+        self._cores = LocalCores(usable_cores(workers, "workers"))
         self.scheduler = scheduler
         self.store = None if store is None else Path(store)
         self.progress = progress
@@ -100,17 +103,19 @@ class Runner:
         waiting = sum(len(queue.waiting) for queue in queues)
         if waiting:
             with (
-                self._pool(waiting) as pool,
+                self._workers(waiting) as workers,
                 progress_bar(waiting, label, show=self.progress) as bar,
             ):
-                for finished in _work_through(queues, pool):
+                for finished in _work_through(queues, workers):
                     bar.update(finished)
         return Study(_gather_results(queues), _gather_failures(queues), total - waiting)
 
-    def _pool(self, waiting: int) -> Pool:
+    def _workers(self, waiting: int) -> AbstractContextManager[Workers]:
         if self.scheduler is not None:
-            return Cluster(self.scheduler)
-        return self._cores if min(self._cores.size(), waiting) > 1 else ThisProcess()
+            return cluster_workers(self.scheduler)
+        if min(self._cores.count, waiting) > 1:
+            return self._cores.workers()
+        return nullcontext(Workers(submit_here, lambda: 1))
 
 
 def replicate_number(seed: np.random.SeedSequence) -> int:
@@ -119,8 +124,7 @@ def replicate_number(seed: np.random.SeedSequence) -> int:
 
 
 class _Chunk(NamedTuple):
-    rows: pd.DataFrame
-    succeeded: list[int]
+    tables: dict[int, bytes]  # pickled one by one, so that each can fail alone
     failures: list[tuple[int, str, str]]
     seconds: float
 
@@ -140,12 +144,10 @@ class _Job(NamedTuple):
             start = time.perf_counter()
             for replicate in replicates:
                 try:
-                    tables[replicate] = self._run_one(replicate)
+                    tables[replicate] = cloudpickle.dumps(self._run_one(replicate))
                 except (Exception, SystemExit) as error:
-                    summary = f"{type(error).__name__}: {error}"
-                    failures.append((replicate, summary, traceback.format_exc()))
-        rows = _stack(list(tables.values()), "replicate", list(tables))
-        return _Chunk(rows, list(tables), failures, time.perf_counter() - start)
+                    failures.append(_failure(replicate, error))
+        return _Chunk(tables, failures, time.perf_counter() - start)
 
     def _run_one(self, replicate: int) -> pd.DataFrame:
         key = (zlib.crc32(str(self.name).encode()), replicate)
@@ -181,42 +183,59 @@ class _Queue:
         return [self.waiting.popleft() for _ in range(size)]
 
     def record(self, chunk: _Chunk) -> None:
-        if chunk.succeeded:
-            self.tables.append(chunk.rows)
-            if self.kept:
-                self.kept.write(chunk.rows, chunk.succeeded)
-            # Growth is capped, as a few quick replicates say little about the rest.
-            size = len(chunk.succeeded)
-            self.chunk_size = min(8 * size, int(size * _CHUNK_SECONDS / chunk.seconds))
         self.failures += chunk.failures
+        if size := len(chunk.tables):
+            self._keep(chunk.tables)
+            # Growth is capped, as a few quick replicates say little about the rest.
+            self.chunk_size = min(8 * size, int(size * _CHUNK_SECONDS / chunk.seconds))
+
+    def _keep(self, tables: dict[int, bytes]) -> None:
+        try:
+            rows = _stack(list(map(cloudpickle.loads, tables.values())), "replicate", list(tables))
+            if self.kept:
+                self.kept.write(rows, list(tables))
+            self.tables.append(rows)
+        except OSError:
+            raise  # a full disk is no replicate's fault
+        except Exception as error:
+            for replicate, table in tables.items():
+                if len(tables) > 1:
+                    self._keep({replicate: table})
+                else:
+                    self.failures.append(_failure(replicate, error))
 
 
-def _work_through(queues: list[_Queue], pool: Pool) -> Iterator[int]:
+def _failure(replicate: int, error: BaseException) -> tuple[int, str, str]:
+    return replicate, f"{type(error).__name__}: {error}", traceback.format_exc()
+
+
+def _work_through(queues: list[_Queue], workers: Workers) -> Iterator[int]:
     """Run all that waits, yielding the number of replicates in each chunk that finishes."""
     running: dict[Future[_Chunk], tuple[_Queue, list[int]]] = {}
-    suspects = []
+    suspects, submit = [], workers.submit
     unfinished = deque(queue for queue in queues if queue.waiting)
     while unfinished or running:
-        workers = pool.size()
-        while unfinished and len(running) < workers * pool.depth:
+        count = workers.size()
+        # Calls to spare, so that a worker need not wait for its next.
+        while unfinished and len(running) < 2 * count - 1:
             queue = unfinished.popleft()
-            replicates = queue.take(workers)
-            running[pool.submit(queue.job.run, replicates)] = queue, replicates
+            replicates = queue.take(count)
+            running[submit(queue.job.run, replicates)] = queue, replicates
             if queue.waiting:
                 unfinished.append(queue)
         for future in wait(running, return_when=FIRST_COMPLETED).done:
             queue, replicates = running.pop(future)
-            if chunk := pool.result(future):
-                queue.record(chunk)
+            try:
+                queue.record(future.result())
                 yield len(replicates)
-            else:
+            except workers.death:
                 suspects += [(queue, replicate) for replicate in replicates]
 
     # A dying worker takes innocent replicates with it, so each gets a turn on its own.
     for queue, replicate in suspects:
-        if chunk := pool.result(pool.submit(queue.job.run, [replicate])):
-            queue.record(chunk)
-        else:
+        try:
+            queue.record(submit(queue.job.run, [replicate]).result())
+        except workers.death:
             queue.failures.append((replicate, "its worker died, also when it ran alone", ""))
         yield 1
 

@@ -1,16 +1,16 @@
 """Finished replicates on disk, filed under a fingerprint of all that produced them."""
 
 import hashlib
+import pickle
 import secrets
 import sys
 import sysconfig
 from functools import cache, cached_property
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import pandas as pd
-from joblib.hashing import NumpyHasher
 
 from marblr.support.atomic import atomic_path
 
@@ -57,46 +57,47 @@ def source_digest() -> str:
 
 def fingerprint(value: object) -> str:
     """A digest of `value` and of the code that it would run, the same in every process."""
+    digest = hashlib.sha256()
     try:
-        return str(_CodeHasher().hash((_FORMAT, source_digest(), value)))
-    except TypeError as error:
+        _CodePickler(SimpleNamespace(write=digest.update)).dump((_FORMAT, source_digest(), value))
+    except (TypeError, pickle.PicklingError) as error:
         raise ValueError(f"a stored study's task and settings must be picklable: {error}") from None
+    return digest.hexdigest()[:32]
 
 
-class _CodeHasher(NumpyHasher):  # type: ignore[misc]
+class _CodePickler(pickle.Pickler):
     """Pickle knows a function or class by name. This knows users' own by what they contain."""
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, file: Any) -> None:
+        super().__init__(file, protocol=4)
         self._seen: dict[object, int] = {}
 
-    def save(self, value: object) -> None:
-        super().save(self._describe(value))
-
-    def _describe(self, value: Any) -> object:
+    def persistent_id(self, value: Any) -> object:
+        """What is pickled in place of `value`, or None for the value itself."""
+        if type(value) is str:  # or equal strings would differ by whether they are one object
+            return b"text:" + value.encode("utf-8", "surrogatepass")
         if isinstance(value, CodeType):
             return value.co_code, value.co_consts, value.co_names
-        if isinstance(value, frozenset):
-            return set(value)  # which the base class puts in order
+        if isinstance(value, set | frozenset):
+            return "set", sorted(map(fingerprint, value))
         if isinstance(value, property):
             return ("property", value.fget)
         if isinstance(value, cached_property):
             return ("cached", value.func)
         if isinstance(value, ModuleType):
-            own = not _is_library(value.__name__) and getattr(value, "__file__", None)
-            return value.__name__, _digest_of_files([Path(own)]) if own else _version(
-                value.__name__
-            )
+            name, file = value.__name__, getattr(value, "__file__", None)
+            own = file and not _is_library(name)
+            return name, _digest_of_files([Path(str(file))]) if own else _version(name)
         if not isinstance(value, type | FunctionType):
             # Caches, static methods and compiled functions stand for the function inside.
-            return ("wraps", value.__wrapped__) if _is_wrapper(value) else value
-        name = value.__module__, value.__qualname__
+            return ("wraps", value.__wrapped__) if _is_wrapper(value) else None
+        place = value.__module__, value.__qualname__
         if value in self._seen:
-            return name, self._seen[value]
+            return place, self._seen[value]
         if _is_library(value.__module__) and "<" not in value.__qualname__:
-            return name, _version(value.__module__)
+            return place, _version(value.__module__)
         self._seen[value] = len(self._seen)
-        return name, _class_parts(value) if isinstance(value, type) else _function_parts(value)
+        return place, _class_parts(value) if isinstance(value, type) else _function_parts(value)
 
 
 def _is_wrapper(value: object) -> bool:
@@ -123,7 +124,7 @@ def _function_parts(function: FunctionType) -> object:
         function.__defaults__,
         function.__kwdefaults__,
         [cell.cell_contents for cell in function.__closure__ or ()],
-        {name: function.__globals__[name] for name in used},
+        {name: function.__globals__[name] for name in sorted(used)},
     )
 
 

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,9 +11,11 @@ CASES = ["abrupt", "decay", "rare", "single-rows", "wide-prior"]
 
 
 @pytest.fixture(params=CASES)
-def case(request, shared):
+def case(request):
     """A stream with answers that were computed independently."""
-    stored = json.loads((shared / "exact-cases" / f"{request.param}.json").read_text())
+    stored = json.loads(
+        (Path(__file__).parent / "exact-cases" / f"{request.param}.json").read_text()
+    )
     logit = np.array(stored["score_logit"])
     prior = stored["theta_init"], stored["sigma_init"]
     shifts = stored["alpha"], stored["delta2"]

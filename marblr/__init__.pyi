@@ -1,10 +1,12 @@
 from . import changepoints as changepoints
+from . import filters as filters
 from . import plots as plots
 from .files.cohorts import read_cohort as read_cohort
 from .files.streams import read_stream as read_stream
 from .inference.logistic.filtering import run_filter as run_filter
 from .inference.logistic.mixture.online import OnlineFilter as OnlineFilter
 from .inference.logistic.mixture.settings import FilterSettings as FilterSettings
+from .inference.logistic.protocol import Filter as Filter
 from .inference.logistic.sampling import sample as sample
 from .inference.logistic.smoothing import smooth as smooth
 from .models.examples import example as example
@@ -14,12 +16,12 @@ from .models.logistic import MarBLR as MarBLR
 from .models.stream import Stream as Stream
 from .revision.estimator import RevisedClassifier as RevisedClassifier
 from .revision.reviser import Reviser as Reviser
+from .tools.compare import Comparison as Comparison
 from .tools.compare import compare as compare
 from .tools.detect import detect_changes as detect_changes
 from .tools.revise import revise as revise
 from .validation.budget import prior_from_budget as prior_from_budget
 from .validation.checks.calibration import calibrate as calibrate
-from .validation.comparison.contenders import Filter as Filter
 from .validation.comparison.contenders import Moments as Moments
 from .validation.comparison.sweep import sweep as sweep
 from .validation.comparison.verdicts import Tolerance as Tolerance

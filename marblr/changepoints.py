@@ -14,8 +14,8 @@ from marblr.inference.changepoint.tuning import (
 )
 from marblr.models.changepoint import ChangepointModel
 from marblr.models.segments import Autoregressive, Constant, Spatial, Trend
+from marblr.tools.compare import compare as compare_changepoints
 from marblr.tools.detect import Detection, detect_changes
-from marblr.validation.comparison.changepoint import compare_changepoints
 
 __all__ = [
     "Autoregressive",

@@ -36,6 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from marblr.files.writing import check_folder
     from marblr.reports.checks import checks_page
     from marblr.support.arrays import count_at_least
     from marblr.support.atomic import write_texts
@@ -43,6 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
     from marblr.validation.checks.calibration import Calibration
     from marblr.validation.checks.outcomes import Outcome
 
+    report = check_folder(arguments.out) / "report.html"
     seed, runner = count_at_least("--seed", arguments.seed, 0), runner_from(arguments)
     replicates = count_at_least("--replicates", arguments.replicates, 20)
     chosen = [*(arguments.only or []), *(["calibration"] if arguments.method else [])] or _CHECKS
@@ -68,7 +70,6 @@ def run(arguments: argparse.Namespace) -> int:
             )
 
     write_texts(arguments.out, {"report.html": checks_page(outcomes, calibrations)})
-    report = arguments.out / "report.html"
     failed = sum(not outcome.passed for outcome in outcomes)
     print(f"\n{len(outcomes) - failed} of {len(outcomes)} checks passed. Report: {report}")
     return int(failed > 0)

@@ -53,11 +53,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from marblr.files.writing import check_folder
     from marblr.models.examples import example
     from marblr.tools.compare import compare
 
-    if arguments.out.exists() and not arguments.out.is_dir():
-        raise ValueError(f"--out must be a folder, but {arguments.out} is a file")
+    check_folder(arguments.out)
     base, stream = (None, stream_from(arguments)) if arguments.file else example(arguments.seed)
     model, origin = _choose_prior(arguments, stream, base)
     print(f"{stream.source}: {stream}")
@@ -89,8 +89,11 @@ def _choose_prior(
         raise ValueError("--prior-sd must be above 0")
 
     origin = "the example's" if base else "chosen as the one that the data favour"
+    budget = arguments.regret_budget
+    if theta and (sd or budget is not None) and (alpha == 0 or None not in (alpha, delta2)):
+        base, origin = BLR(theta, np.eye(stream.d)), ""  # nothing more is taken from it
     base = base or favoured_prior(stream)
-    if all(value is None for value in given) and arguments.regret_budget is None:
+    if all(value is None for value in given) and budget is None:
         return base, origin
     # A shift's size makes no sense without its chance, nor the reverse.
     if alpha is None:
@@ -98,9 +101,9 @@ def _choose_prior(
     if delta2 is None:
         delta2 = (base.delta2 or 1.0) if alpha else 0.0
     theta = theta or base.theta_init
-    if arguments.regret_budget is not None:
+    if budget is not None:
         options = {"theta_init": theta, "alpha": alpha, "delta2": delta2}
-        return prior_from_budget(stream, arguments.regret_budget, **options), "from the budget"
+        return prior_from_budget(stream, budget, **options), "from the budget"
     sigma = np.eye(stream.d) * np.square(sd) if sd else base.sigma_init
     model = BLR(theta, sigma) if alpha == 0 else MarBLR(theta, sigma, alpha, delta2)
-    return model, "as given" if None not in given else f"as given, and otherwise {origin}"
+    return model, f"as given, and otherwise {origin}" if origin else "as given"

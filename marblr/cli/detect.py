@@ -56,17 +56,15 @@ def run(arguments: Namespace) -> int:
     comparison = found.compare(seed=arguments.seed) if arguments.compare else None
     summary = found.to_dict() | ({"comparison": comparison.to_dict()} if comparison else {})
     if arguments.plot:
-        from marblr.plots.changepoints import detection_figure
+        from marblr.plots.style import blank_figure
 
         with atomic_path(arguments.plot) as scratch:
-            detection_figure(found).savefig(scratch, dpi=150)
+            found.plot(blank_figure(8)).savefig(scratch, dpi=150)
     if arguments.out:
-        from marblr.reports.changepoints import detection_page
-
         texts = (
             found.segments.to_csv(index=False),
             json.dumps(summary, indent=2) + "\n",
-            detection_page(found, arguments.file.name, comparison),
+            found.to_html(arguments.file.name, comparison),
         )
         write_texts(arguments.out, dict(zip(_OUTPUTS, texts, strict=True)))
 
@@ -83,14 +81,13 @@ def run(arguments: Namespace) -> int:
 
 def _check_targets(arguments: Namespace) -> None:
     """Before any work is done."""
-    from marblr.files.writing import check_target
+    from marblr.files.writing import check_folder, check_target
 
     if arguments.plot:
         if arguments.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise ValueError(f"--plot must end in .png, .svg or .pdf, but is {arguments.plot}")
         check_target(arguments.plot, arguments.file)
     if arguments.out:
-        if arguments.out.exists() and not arguments.out.is_dir():
-            raise ValueError(f"--out must be a folder, but {arguments.out} is a file")
+        check_folder(arguments.out)
         for name in _OUTPUTS:
             check_target(arguments.out / name, arguments.file)

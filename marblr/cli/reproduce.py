@@ -1,33 +1,34 @@
 """`marblr reproduce`: a published experiment, beside its published figures."""
 
-import importlib
+import sys
 from argparse import ArgumentParser, Namespace
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from marblr.cli.options import add_table_arguments
 from marblr.cli.runner_options import add_runner_arguments, runner_from
 
+if TYPE_CHECKING:
+    from marblr.validation.experiments.results import Reproduction
+    from marblr.validation.runner.runner import Runner
+
 _SCENARIOS = ("scenario-1", "scenario-2", "scenario-3")
 _CHANGEPOINTS = ("well-log", "ar-outliers", "london")
-
-# Each is a module of this package with `run(arguments, runner) -> int`.
-_MODULES = {
-    **dict.fromkeys((*_SCENARIOS, "copd"), "reproduce_revision"),
-    **dict.fromkeys(_CHANGEPOINTS, "reproduce_changepoints"),
-}
+_NAMES = (*_SCENARIOS, "copd", *_CHANGEPOINTS)
+_READING = ("time", "outcome", "predictor", "covariate", "date_order", "sheet")
 # The flags that only some experiments read. Another refuses them, rather than ignore them.
 _READ_BY = {
-    ("data",): ("copd", *_CHANGEPOINTS),
+    ("data",): ("copd", "well-log", "london"),
     ("setting", "fixed_training"): _SCENARIOS,
     ("trees", "exact_replicates"): (*_SCENARIOS, "copd"),
-    ("rows", "time", "outcome", "predictor", "covariate", "date_order", "sheet"): ("copd",),
-    ("training_rows", "recalibration_rows", "regret_budget"): ("copd",),
+    ("rows", *_READING, "training_rows", "recalibration_rows", "regret_budget"): ("copd",),
 }
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("name", choices=_MODULES, metavar="NAME", help=", ".join(_MODULES))
+    add("name", choices=_NAMES, metavar="NAME", help=", ".join(_NAMES))
     add("--out", type=Path, metavar="DIR", help="for the report and results (default: marblr-NAME)")
     add("--replicates", type=int, metavar="N", help="for each setting; 50 is the full scenario")
     add("--seed", type=int, default=0, help="(default: 0)")
@@ -71,12 +72,71 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
+    from marblr.files.writing import check_folder
+    from marblr.reports.reproduction import reproduction_page
+    from marblr.support.atomic import write_texts
+
     for flags, names in _READ_BY.items():
         for flag in flags:
             if getattr(arguments, flag) is not None and arguments.name not in names:
                 raise ValueError(f"--{flag.replace('_', '-')} does not apply to {arguments.name}")
-    arguments.out = arguments.out or Path(f"marblr-{arguments.name}")
-    if arguments.out.exists() and not arguments.out.is_dir():
-        raise ValueError(f"--out must be a folder, but {arguments.out} is a file")
-    module = importlib.import_module(f"marblr.cli.{_MODULES[arguments.name]}")
-    return int(module.run(arguments, runner_from(arguments, store=arguments.out / "replicates")))
+    out = check_folder(arguments.out or f"marblr-{arguments.name}")
+    paper = _knoblauch if arguments.name in _CHANGEPOINTS else _feng
+    found = paper(arguments, runner_from(arguments, store=out / "replicates"))
+
+    tables = {"results": found.summary, "scores": found.scores, "failures": found.failures}
+    tables |= {"paths": found.paths} if len(found.paths) else {}
+    texts = {f"{name}.csv": table.to_csv(index=False) for name, table in tables.items()}
+    write_texts(out, texts | {"report.html": reproduction_page(found)})
+    print(f"{found}\nReport: {out / 'report.html'}")
+    if len(found.failures):
+        print(f"marblr: some replicates failed; see {out / 'failures.csv'}", file=sys.stderr)
+    return 1 if len(found.failures) else 0
+
+
+def _knoblauch(arguments: Namespace, runner: "Runner") -> "Reproduction":
+    from marblr.files.published import read_london, read_well_log
+    from marblr.support.arrays import count_at_least
+    from marblr.validation.experiments.knoblauch2018 import ar_outliers, london, well_log
+
+    if arguments.name == "ar-outliers":
+        return ar_outliers.ar_outliers(runner, **_given(arguments, "replicates", "seed"))
+    if count_at_least("replicates", _given(arguments, "replicates").get("replicates", 1), 1) > 1:
+        print(f"marblr: {arguments.name} has nothing random, so it runs once", file=sys.stderr)
+    if arguments.name == "well-log":
+        return well_log.well_log(read_well_log(arguments.data))
+    return london.london(*read_london(arguments.data))
+
+
+def _feng(arguments: Namespace, runner: "Runner") -> "Reproduction":
+    from marblr.files.cohorts import read_cohort
+    from marblr.validation.experiments.feng2022 import copd, simulations
+
+    given = partial(_given, arguments)
+    if arguments.name != "copd":
+        options = given("replicates", "exact_replicates", "fixed_training", settings="setting")
+        options |= given("seed", library="trees")
+        return simulations.reproduce_scenario(arguments.name, **options, runner=runner)
+    protocol = copd.CohortProtocol(
+        **given("training_rows", "recalibration_rows", "exact_replicates"),
+        **given(budget="regret_budget", library="trees"),
+    )
+    if arguments.data is None:
+        if given(*_READING):
+            raise ValueError("the flags that name columns or a sheet need a file: add --data")
+        return copd.reproduce_copd(
+            **given("replicates", "rows", "seed"), protocol=protocol, runner=runner
+        )
+    if arguments.rows is not None or arguments.replicates not in (None, 1):
+        raise ValueError("--rows and --replicates are for simulated cohorts; your file is run once")
+    columns = given("time", "outcome", predictors="predictor", covariates="covariate")
+    cohort = read_cohort(arguments.data, **columns, **given("date_order", "sheet"))
+    return copd.analyse_cohort(cohort, seed=arguments.seed, protocol=protocol, runner=runner)
+
+
+def _given(arguments: Namespace, *flags: str, **renamed: str) -> dict[str, Any]:
+    """The flags that were given, under the names of the parameters that take them."""
+    values = {
+        name: getattr(arguments, flag) for name, flag in ({f: f for f in flags} | renamed).items()
+    }
+    return {name: value for name, value in values.items() if value is not None}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from marblr.cli.options import add_stream_arguments, stream_options
 
 if TYPE_CHECKING:
-    from marblr.revision.result import Revision
+    from marblr.tools.revise import Revision
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

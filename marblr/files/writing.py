@@ -27,6 +27,14 @@ def check_target(target: str | os.PathLike[str], *inputs: str | os.PathLike[str]
             raise ValueError(f"writing {path} would overwrite {other}; choose another name")
 
 
+def check_folder(target: str | os.PathLike[str]) -> Path:
+    """A folder to write in, which need not exist yet."""
+    folder = Path(target)
+    if file := next((path for path in (folder, *folder.parents) if path.is_file()), None):
+        raise ValueError(f"cannot write in the folder {folder}, because {file} is a file")
+    return folder
+
+
 def check_format(target: str | os.PathLike[str], rows: int = 0) -> None:
     suffix = Path(target).suffix.lower()
     if suffix in WORKBOOKS and suffix != ".xlsx":

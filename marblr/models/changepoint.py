@@ -1,7 +1,7 @@
 """A series cut into segments, each of which follows one of several competing models.
 
-A segment ends before each time step with probability H, and the next draws its model uniformly.
-Two powers β say how the data are weighed. Each replaces the log density log f(y) by
+A segment ends before each time step with probability H, and the next draws its model uniformly:
+(4) and (5) on the poster. Each of two powers β replaces the log density log f(y), its (2), by (3):
 
     (f(y)^β − 1) / β − ∫ f^(1+β) / (1 + β)
 
@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 
 from marblr.models.segments import Design, SegmentModel
 from marblr.support.arrays import Floats, Ints, Seed, count_at_least, number_within
+from marblr.support.frozen import Frozen
 
 # The filters square the product of a lagged value and its coefficient.
 LARGEST_VALUE = 1e50
@@ -30,7 +31,7 @@ class SimulatedSeries(NamedTuple):
     models: Ints
 
 
-class ChangepointModel:
+class ChangepointModel(Frozen):
     """Bayesian online changepoint detection: standard, or robust if either β is positive.
 
     Args:

@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from marblr.models.stream import Batches, Stream
-from marblr.support.arrays import Floats, Ints, Seed, finite_array, number_within
+from marblr.support.arrays import Floats, Ints, Rng, Seed, finite_array, number_within
+from marblr.support.frozen import Frozen, refuse_overrides
 
 if TYPE_CHECKING:
     import pymc
@@ -27,8 +28,10 @@ class Simulation(NamedTuple):
     shift: Ints
 
 
-class MarBLR:
+class MarBLR(Frozen):
     """Logistic regression whose coefficients jump, with probability `alpha`, before each batch.
+
+    It is immutable.
 
     Args:
         theta_init: (d,) prior mean of the first batch's coefficients.
@@ -60,8 +63,7 @@ class MarBLR:
         """Whether the coefficients stay the same in every batch."""
         return self.alpha == 0 or self.delta2 == 0
 
-    def batches_of(self, stream: Stream) -> Batches:
-        """The stream's rows in time order, once it is clear that they fit this model."""
+    def _check_fit(self, stream: Stream) -> None:
         if not isinstance(stream, Stream):
             raise ValueError(f"stream must be a marblr.Stream, but is a {type(stream).__name__}")
         if stream.d != self.d:
@@ -69,7 +71,6 @@ class MarBLR:
                 f"the stream's features have {stream.d} columns, "
                 f"but theta_init has {self.d} coefficients"
             )
-        return stream.batches
 
     def draw_path(self, n_batches: int, seed: Seed = None) -> tuple[Floats, Ints]:
         """Coefficients (batch, coef) and shift indicators (batch,) from the prior."""
@@ -89,7 +90,7 @@ class MarBLR:
             design = features
         else:
             design = Stream(features, np.zeros(np.shape(features)[:1]), batch)
-        self.batches_of(design)
+        self._check_fit(design)
         rng = np.random.default_rng(seed)
         theta, shift = self.draw_path(design.n_batches, rng)
         outcomes = draw_outcomes(design, theta, rng)
@@ -99,7 +100,7 @@ class MarBLR:
         """This model in PyMC, with variables `theta`, `outcome` and, for MarBLR, `shift`."""
         import pymc as pm
 
-        self.batches_of(stream)
+        self._check_fit(stream)
         coords = {"coef": stream.coef_names, "batch": stream.labels, "row": range(stream.n_rows)}
         with pm.Model(coords=coords) as model:
             theta = self._pymc_theta(stream)
@@ -147,13 +148,24 @@ class BLR(MarBLR):
         return f"BLR({self._describe_start()})"
 
 
+def check_model(model: MarBLR) -> None:
+    refuse_overrides(model, MarBLR, "draw_path", "simulate", "to_pymc")
+
+
+def batches_of(model: MarBLR, stream: Stream) -> Batches:
+    """The stream's rows in time order, once it is clear that inference can take them."""
+    check_model(model)
+    model._check_fit(stream)
+    return stream.batches
+
+
 def row_logits(stream: Stream, theta: Floats) -> Floats:
     """z'θ_t for each row, in the input's order, given θ as (batch, coef)."""
     logits: Floats = np.einsum("ij,ij->i", stream.features, theta[stream.batch_index])
     return logits
 
 
-def draw_outcomes(stream: Stream, theta: Floats, rng: np.random.Generator) -> Floats:
+def draw_outcomes(stream: Stream, theta: Floats, rng: Rng) -> Floats:
     """New outcomes for the stream's rows, given θ as (batch, coef)."""
     return (rng.logistic(size=stream.n_rows) < row_logits(stream, theta)).astype(np.float64)
 

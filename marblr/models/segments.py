@@ -86,6 +86,9 @@ class SegmentModel:
     name: str = ""
 
     def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, list) or hasattr(value, "shape"):
+                vars(self)[name] = _as_tuples(np.asarray(value).tolist())  # which cannot change
         number_within("a0", self.a0, 1e-6)
         number_within("b0", self.b0, 1e-100)
         number_within("persistence", self.persistence, -1, 1)
@@ -209,3 +212,7 @@ class Spatial(Autoregressive):
             (1 - own) * ((near <= distances) & (distances < far))
             for near, far in pairwise(np.asarray(self.cutoffs))
         ]
+
+
+def _as_tuples(values: object) -> object:
+    return tuple(map(_as_tuples, values)) if isinstance(values, list) else values

@@ -1,12 +1,14 @@
 """A stream of labelled rows that arrive in batches."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from marblr.support.arrays import Floats, Ints, finite_array
+from marblr.support.frozen import Frozen
 
 MAX_FEATURES = 500
 
@@ -18,9 +20,14 @@ class Batches(NamedTuple):
     outcomes: Floats
     offsets: Ints
 
+    def each(self) -> Iterator[tuple[Floats, Floats]]:
+        """Copies of each batch's features and outcomes."""
+        for first, stop in pairwise(self.offsets):
+            yield self.features[first:stop].copy(), self.outcomes[first:stop].copy()
 
-class Stream:
-    """Rows of features with a binary outcome each, grouped into batches of any size.
+
+class Stream(Frozen):
+    """Rows of features with a binary outcome each, grouped into batches. It is immutable.
 
     Args:
         features: (rows, d), used as given: no intercept is added.

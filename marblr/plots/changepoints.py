@@ -1,7 +1,7 @@
 """Plots of a series, its changepoints, and a changepoint filter's posteriors."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -9,15 +9,13 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike, NDArray
 
+from marblr.files.series import LabelledSeries
 from marblr.inference.changepoint.filtering import FilteredSeries
 from marblr.inference.changepoint.forecast import Forecast
 from marblr.inference.changepoint.tuning import influence
 from marblr.models.changepoint import as_series
 from marblr.plots import style
-
-if TYPE_CHECKING:
-    from marblr.tools.detect import Detection
-    from marblr.validation.comparison.changepoint import Gap
+from marblr.validation.comparison.changepoint import Gap
 
 _COLUMNS, _ROWS = 1200, 150  # of the run-length image
 _MOST_LINES, _MOST_POINTS = 8, 20_000
@@ -135,7 +133,7 @@ def plot_influence(betas: Sequence[float] = (0, 0.04, 0.16, 0.5), ax: Axes | Non
     return style.finish(ax, "distance from the mean, in standard deviations", "influence")
 
 
-def plot_gap(gap: "Gap", ax: Axes | None = None, *, times: ArrayLike | None = None) -> Axes:
+def plot_gap(gap: Gap, ax: Axes | None = None, *, times: ArrayLike | None = None) -> Axes:
     """One of a comparison's errors at each of the times that it covers."""
     ax, rows = style.axes_or_new(ax), gap.first + np.arange(len(gap.distance))
     x = _places(ax, rows if times is None else times, len(rows))
@@ -146,22 +144,15 @@ def plot_gap(gap: "Gap", ax: Axes | None = None, *, times: ArrayLike | None = No
     return style.finish(ax, "time", "total variation")
 
 
-def detection_figure(found: "Detection", figure: Figure | None = None) -> Figure:
+def draw_detection(figure: Figure, series: LabelledSeries, filtered: FilteredSeries) -> Figure:
     """Series and changepoints, change probability, run-length posterior and model posterior."""
-    figure = figure or Figure(figsize=(9, 8), layout="constrained")
-    axes = figure.subplots(4, sharex=True, height_ratios=(3, 1.3, 2.4, 1.3))
-    series, times = found.series, found.series.times
-    if len(series.columns) == 1:
-        plot_series(
-            series.values, found.changepoints, axes[0], times=times, ylabel=series.columns[0]
-        )
-    else:
-        plot_series(
-            found.standardised, found.changepoints, axes[0], times=times, ylabel="standardised"
-        )
-    plot_change_probability(found.filtered, axes[1], times=times)
-    plot_run_lengths(found.filtered, axes[2], times=times)
-    plot_model_posterior(found.filtered, axes[3], times=times)
+    axes, times = figure.subplots(4, sharex=True, height_ratios=(3, 1.3, 2.4, 1.3)), series.times
+    plot_series(
+        series.values, filtered.changepoints, axes[0], times=times, ylabel=series.columns[0]
+    )
+    plot_change_probability(filtered, axes[1], times=times)
+    plot_run_lengths(filtered, axes[2], times=times)
+    plot_model_posterior(filtered, axes[3], times=times)
     for ax in axes:
         ax.set_xlabel(style.plain(series.time_name) if ax is axes[-1] else "")
     return figure

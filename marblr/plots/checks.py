@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LogNorm
 from scipy import stats
 
-from marblr.plots.style import HEAT, PALETTE, axes_or_new, finish, plain
+from marblr.plots.style import BAND, HEAT, PALETTE, axes_or_new, finish, plain
 from marblr.validation.checks.calibration import Calibration
 
 _ROWS, _COLUMNS = ("d", "event_rate", "batch_size"), ("shift_size", "prior_sd")
@@ -17,7 +17,7 @@ def plot_ranks(calibration: Calibration, ax: Axes | None = None) -> Axes:
     """How far each quantity's ranks are from uniform. A hump is a bias; a wave, a wrong width."""
     ax, n, places = axes_or_new(ax), max(len(calibration.ranks), 1), np.linspace(0, 1, 201)
     low, high = np.array(stats.binom.interval(0.999, n, places)) / n - places
-    ax.fill_between(places, low, high, color="#E6E6E6", linewidth=0, label="99.9% at each rank")
+    ax.fill_between(places, low, high, color=BAND, linewidth=0, label="99.9% at each rank")
     for k, (name, ranks) in enumerate(calibration.ranks.items()):
         share = np.searchsorted(np.sort(ranks), places) / n
         ax.plot(places, share - places, color=PALETTE[k % len(PALETTE)], lw=1.2, label=plain(name))

@@ -5,33 +5,31 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from marblr.inference.logistic.results import LEVELS, NORMAL_SCORES
-from marblr.plots.style import GREY, PALETTE, axes_or_new, finish, plain, time_axis
+from marblr.plots.style import BAND, GREY, PALETTE, axes_or_new, finish, plain, time_axis
 from marblr.support.arrays import Floats
-from marblr.validation.comparison.logistic import MEASURES, FilterComparison
-from marblr.validation.comparison.verdicts import label_text
-
-_BAND = "#E6E6E6"
+from marblr.support.text import label_text
+from marblr.validation.comparison.logistic import MEASURES, LogisticFindings
 
 
-def filter_colours(comparison: FilterComparison) -> dict[str, str]:
+def filter_colours(comparison: LogisticFindings) -> dict[str, str]:
     return {name: PALETTE[k % len(PALETTE)] for k, name in enumerate(comparison.runs)}
 
 
-def plot_paths(comparison: FilterComparison, coef: int | str = 0, ax: Axes | None = None) -> Axes:
+def plot_paths(comparison: LogisticFindings, coef: int | str = 0, ax: Axes | None = None) -> Axes:
     """Each filter's mean of one coefficient, over the exact mean and 95% band."""
     ax, name = axes_or_new(ax), _coef_name(comparison, coef)
     time, at = _times(comparison, ax)
     exact = comparison.reference.result.sel(coef=name)
     low, high = exact["theta_quantile"].interp(level=[0.025, 0.975]).values.T
     if _is_continuous(comparison):
-        ax.fill_between(at, low, high, color=_BAND, linewidth=0, label="exact 95% interval")
+        ax.fill_between(at, low, high, color=BAND, linewidth=0, label="exact 95% interval")
     else:
-        ax.vlines(at, low, high, color=_BAND, linewidth=8, label="exact 95% interval")
+        ax.vlines(at, low, high, color=BAND, linewidth=8, label="exact 95% interval")
     _draw_answers(comparison, ax, exact["theta_mean"], "theta_mean", time, at, coef=name)
     return finish(ax, "batch", name)
 
 
-def plot_shift_probabilities(comparison: FilterComparison, ax: Axes | None = None) -> Axes:
+def plot_shift_probabilities(comparison: LogisticFindings, ax: Axes | None = None) -> Axes:
     """The probability of a shift just before each batch, given the batches up to it."""
     ax = axes_or_new(ax)
     exact = comparison.reference.result["shift_prob"]
@@ -41,7 +39,7 @@ def plot_shift_probabilities(comparison: FilterComparison, ax: Axes | None = Non
 
 
 def plot_errors(
-    comparison: FilterComparison, measure: str = "mean_error", ax: Axes | None = None
+    comparison: LogisticFindings, measure: str = "mean_error", ax: Axes | None = None
 ) -> Axes:
     """One measure over time, for the coefficient where it is worst, ± 2 Monte Carlo errors."""
     if measure not in MEASURES:
@@ -76,7 +74,7 @@ def plot_errors(
 
 
 def plot_posterior(
-    comparison: FilterComparison,
+    comparison: LogisticFindings,
     coef: int | str = 0,
     batch: object = None,
     ax: Axes | None = None,
@@ -85,7 +83,7 @@ def plot_posterior(
     ax, name, colours = axes_or_new(ax), _coef_name(comparison, coef), filter_colours(comparison)
     place = {"coef": name, "batch": worst_batch(comparison) if batch is None else batch}
     exact = comparison.reference.result["theta_quantile"].sel(place).values
-    ax.fill_between(*_density(exact), color=_BAND, linewidth=0, label="exact")
+    ax.fill_between(*_density(exact), color=BAND, linewidth=0, label="exact")
     for label, result in comparison.results.items():
         density = _density(result["theta_quantile"].sel(place).values)
         ax.plot(*density, color=colours[label], label=plain(label))
@@ -93,7 +91,7 @@ def plot_posterior(
     return finish(ax, f"{name} at batch {label_text(place['batch'])}", "density")
 
 
-def plot_attribution(comparison: FilterComparison, ax: Axes | None = None) -> Axes:
+def plot_attribution(comparison: LogisticFindings, ax: Axes | None = None) -> Axes:
     """The printed filter's mean error, as each departure is removed in turn."""
     table = comparison.attribution
     if table.empty:
@@ -116,7 +114,7 @@ def plot_attribution(comparison: FilterComparison, ax: Axes | None = None) -> Ax
     return finish(ax, "mean error (exact posterior SDs)", "departure removed")
 
 
-def worst_batch(comparison: FilterComparison) -> object:
+def worst_batch(comparison: LogisticFindings) -> object:
     """The label of the batch where some filter is furthest from the exact posterior."""
     distances = [errors["wasserstein"].values for errors in comparison.errors.values()]
     position = np.max(distances, axis=(0, 2)).argmax() if distances else -1
@@ -124,7 +122,7 @@ def worst_batch(comparison: FilterComparison) -> object:
 
 
 def _draw_answers(
-    comparison: FilterComparison,
+    comparison: LogisticFindings,
     ax: Axes,
     exact: xr.DataArray,
     variable: str,
@@ -141,18 +139,18 @@ def _draw_answers(
             ax.plot(time, values, color=colours[name], lw=1.2, marker=marker, label=plain(name))
 
 
-def _times(comparison: FilterComparison, ax: Axes) -> tuple[np.ndarray, np.ndarray]:
+def _times(comparison: LogisticFindings, ax: Axes) -> tuple[np.ndarray, np.ndarray]:
     """Where all batches lie on the axis, and where the reference's do."""
     labels = comparison.stream.labels
     time = time_axis(ax, labels)
     return time, time[np.searchsorted(labels, comparison.reference.result["batch"].values)]
 
 
-def _is_continuous(comparison: FilterComparison) -> bool:
+def _is_continuous(comparison: LogisticFindings) -> bool:
     return comparison.reference.result.sizes["batch"] == comparison.stream.n_batches > 1
 
 
-def _coef_name(comparison: FilterComparison, coef: int | str) -> str:
+def _coef_name(comparison: LogisticFindings, coef: int | str) -> str:
     return coef if isinstance(coef, str) else comparison.stream.coef_names[coef]
 
 

@@ -1,16 +1,12 @@
 """Plots of a `Revision`: locked against revised risks."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
 from marblr.plots.style import BLACK, BLUE, GREY, VERMILION, axes_or_new, finish, plain, time_axis
+from marblr.revision.result import RevisedRisks
 from marblr.validation.metrics import calibration_curve
-
-if TYPE_CHECKING:
-    from marblr.revision.result import Revision
 
 _LOOKS = {"locked": (VERMILION, "s"), "revised": (BLUE, "o")}
 _IDEAL = {"O/E": 1, "intercept": 0, "slope": 1}
@@ -21,7 +17,7 @@ _LONG_NAMES = {
 }
 
 
-def plot_calibration(revision: "Revision", ax: Axes | None = None) -> Axes:
+def plot_calibration(revision: RevisedRisks, ax: Axes | None = None) -> Axes:
     """The observed rate in each tenth of the risks, with 95% intervals."""
     ax, top = axes_or_new(ax), 0.0
     bins = int(np.clip(len(revision.outcomes) // 30, 2, 10))
@@ -34,7 +30,7 @@ def plot_calibration(revision: "Revision", ax: Axes | None = None) -> Axes:
     return finish(ax, "predicted risk", "observed rate")
 
 
-def plot_savings(revision: "Revision", ax: Axes | None = None) -> Axes:
+def plot_savings(revision: RevisedRisks, ax: Axes | None = None) -> Axes:
     """The log loss that revising has saved so far, with the likely shifts."""
     ax = axes_or_new(ax)
     labels, batch = np.unique(revision.times, return_inverse=True)
@@ -74,7 +70,7 @@ def plot_metric_by_group(metrics: pd.DataFrame, metric: str, ax: Axes | None = N
     return finish(ax, _LONG_NAMES.get(metric, metric), "level")
 
 
-def plot_coefficient(revision: "Revision", name: str, ax: Axes | None = None) -> Axes:
+def plot_coefficient(revision: RevisedRisks, name: str, ax: Axes | None = None) -> Axes:
     """A coefficient's mean ± 2 SD after each batch. The dotted line is the locked model."""
     names, trace = revision.reviser.coef_names, revision.trace
     if name not in names:
@@ -93,7 +89,7 @@ def plot_coefficient(revision: "Revision", name: str, ax: Axes | None = None) ->
     return finish(ax, "time", name[:40].replace(":", ":\n", 1))
 
 
-def plot_locked_weight(revision: "Revision", ax: Axes | None = None) -> Axes:
+def plot_locked_weight(revision: RevisedRisks, ax: Axes | None = None) -> Axes:
     """The share of the bank's average that the locked model holds after each batch."""
     ax, trace = axes_or_new(ax), revision.trace
     x = time_axis(ax, revision.schedule.labels[trace.batch])

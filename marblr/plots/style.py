@@ -13,14 +13,19 @@ from numpy.typing import ArrayLike, NDArray
 BLUE, VERMILION, GREEN, PURPLE = "#0072B2", "#D55E00", "#009E73", "#CC79A7"
 ORANGE, SKY, BLACK, GREY = "#E69F00", "#56B4E9", "#222222", "#999999"
 PALETTE = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, BLACK, GREY)
-HEAT = "cividis_r"
+HEAT, BAND = "cividis_r", "#E6E6E6"
+
+
+def blank_figure(height: float) -> Figure:
+    """A page-wide figure, outside pyplot."""
+    return Figure(figsize=(9, height), layout="constrained")
 
 
 def new_figure(
     rows: int = 1, columns: int = 1, *, height: float = 2.8, **options: Any
 ) -> tuple[Figure, list[Axes]]:
-    """A page-wide figure, outside pyplot, with its axes in reading order."""
-    figure = Figure(figsize=(9, height * rows), layout="constrained")
+    """A `blank_figure` with its axes in reading order."""
+    figure = blank_figure(height * rows)
     return figure, list(figure.subplots(rows, columns, squeeze=False, **options).flat)
 
 
@@ -51,6 +56,16 @@ def time_axis(ax: Axes, labels: ArrayLike) -> NDArray[Any]:
         return values
     ax.xaxis.set_major_formatter(lambda x, _: plain(values[int(x)]) if 0 <= x < len(values) else "")
     return np.arange(len(values))
+
+
+def one_legend(figure: Figure, title: str | None = None) -> Figure:
+    """Replace the legends of a figure's axes by one above them all."""
+    entries = figure.axes[0].get_legend_handles_labels()
+    for ax in figure.axes:
+        if legend := ax.get_legend():
+            legend.remove()
+    figure.legend(*entries, loc="outside upper right", ncols=6, frameon=False, title=title)
+    return figure
 
 
 def finish(ax: Axes, xlabel: str, ylabel: str, *, legend: bool = True) -> Axes:

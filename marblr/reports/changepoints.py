@@ -1,43 +1,39 @@
 """The pages for a detection and for a changepoint comparison."""
 
-from typing import TYPE_CHECKING, Literal
+from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+import pandas as pd
+from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
+from marblr.models.changepoint import ChangepointModel
 from marblr.plots import changepoints as plots
 from marblr.plots.style import new_figure
-from marblr.reports.page import Finding, Section, render_page
+from marblr.reports.page import Finding, Section, render_page, verdict_finding
+from marblr.validation.comparison.changepoint import ChangepointFindings
 
-if TYPE_CHECKING:
-    from marblr.tools.detect import Detection
-    from marblr.validation.comparison.changepoint import ChangepointComparison, Gap
-
-_TONES: dict[str, Literal["good", "bad", "unsure"]] = {
-    "close": "good",
-    "noticeable": "unsure",
-    "unresolved": "unsure",
-    "far": "bad",
-}
-_REMEDIES = {
-    "pruning": " Keeping more run lengths shrinks it.",
-    "variational": " One normal-inverse-gamma cannot follow a β-posterior with several modes.",
-}
+_SUBJECTS = {"pruning": "The pruned filter", "variational": "The variational fit"}
 
 
 def detection_page(
-    found: "Detection", name: str, comparison: "ChangepointComparison | None" = None
+    name: str,
+    model: ChangepointModel,
+    lead: str,
+    figure: Figure,
+    segments: pd.DataFrame,
+    comparison: ChangepointFindings | None,
+    times: NDArray[Any],
 ) -> str:
     """The changepoints of the series called `name`, and their comparison if there is one."""
-    segments = found.segments
     table = segments.astype({"from": "str", "to": "str", "confidence": object})
     table.loc[0, "confidence"] = ""
-    findings = [Finding(f"{found.headline}. {' '.join(found.notes)}")]
+    findings = [Finding(lead)]
     sections = [
         Section(
             "The series and the posteriors",
             [
-                plots.detection_figure(found),
+                figure,
                 "The changepoints are those of the likeliest segmentation, given the whole series. "
                 "The two lower panels are filtered: each time knows only the values up to it.",
             ],
@@ -49,62 +45,48 @@ def detection_page(
     ]
     if comparison is not None:
         findings += _findings(comparison)
-        sections += _sections(comparison, found.series.times[: len(comparison.series)])
-    return render_page(f"Changepoints of {name}", repr(found.model), findings, sections)
+        sections += _sections(comparison, times)
+    return render_page(f"Changepoints of {name}", repr(model), findings, sections)
 
 
-def comparison_page(result: "ChangepointComparison") -> str:
+def comparison_page(result: ChangepointFindings) -> str:
     """How far a changepoint filter was from exact inference."""
-    subtitle = f"{result.model}, keeping {result.keep} run lengths"
     title = "A changepoint filter against exact inference"
-    return render_page(title, subtitle, _findings(result), _sections(result, None))
-
-
-def _findings(result: "ChangepointComparison") -> list[Finding]:
-    return [*map(_finding, result.gaps), *map(Finding, result.notes)]
-
-
-def _finding(gap: "Gap") -> Finding:
-    facts = gap.to_dict()
-    same = facts["changepoints"] == facts["reference_changepoints"]
-    text = (
-        f"{gap.source.capitalize()} error: {gap.verdict}. Over {facts['points']:,} points, the "
-        f"total variation from the reference ({gap.reference_name}) averages "
-        f"{facts['mean_total_variation']:.2g} and peaks at {facts['max_total_variation']:.2g}. "
-        f"The changepoints {'are the same' if same else 'differ'}."
+    return render_page(
+        title, result.heading, _findings(result), _sections(result, np.arange(len(result.series)))
     )
-    if gap.verdict == "unresolved":
-        text += f" The reference's own error, {gap.reference_error:.2g}, leaves the verdict open."
-    elif gap.verdict != "close":
-        text += _REMEDIES[gap.source]
-    return Finding(text, _TONES[gap.verdict])
 
 
-def _sections(result: "ChangepointComparison", times: ArrayLike | None) -> list[Section]:
+def _findings(result: ChangepointFindings) -> list[Finding]:
+    verdicts = [verdict_finding(_SUBJECTS[name], each) for name, each in result.verdicts.items()]
+    return [*verdicts, *map(Finding, result.notes)]
+
+
+def _sections(result: ChangepointFindings, times: NDArray[Any]) -> list[Section]:
     sections = [
         Section(
             "Distance from exact inference",
             [
                 result.table,
                 "TV is the total variation between two posteriors over run length and model: the "
-                "most that they differ on the probability of any event.",
+                "most that they differ on the probability of any event. Its mean over time may be "
+                f"{result.tolerance.total_variation:g} at most.",
             ],
         )
     ]
     for gap in result.gaps:
         figure, (top, bottom) = new_figure(2, height=2.2, sharex=True)
         rows = slice(gap.first, gap.first + len(gap.distance))
-        labels = np.arange(len(result.series)) if times is None else np.asarray(times)
         plots.plot_series(
             result.series[rows],
             gap.fast.changepoints,
             top,
             others=gap.reference.changepoints,
             labels=("fast", "reference"),
-            times=labels[rows],
+            times=times[rows],
             ylabel="value, as filtered",
         )
-        plots.plot_gap(gap, bottom, times=labels[rows])
+        plots.plot_gap(gap, bottom, times=times[rows])
         sections.append(Section(f"{gap.source.capitalize()} error", [figure]))
     if len(result.parameters):
         about = (

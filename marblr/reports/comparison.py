@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from marblr.plots.comparison import (
     filter_colours,
@@ -16,16 +14,16 @@ from marblr.plots.comparison import (
     worst_batch,
 )
 from marblr.plots.regret import plot_regret
-from marblr.plots.style import new_figure
-from marblr.reports.page import Finding, Section, render_page
-from marblr.validation.comparison.logistic import FilterComparison
-from marblr.validation.comparison.verdicts import label_text, with_error
+from marblr.plots.style import new_figure, one_legend
+from marblr.reports.page import Finding, Section, render_page, verdict_finding
+from marblr.support.text import label_text, with_error
+from marblr.validation.comparison.logistic import LogisticFindings
 
 _MOST_COEFFICIENTS = 6
 _TITLES = {"mixture": "The default filter (mixture)", "paper": "The printed filter (paper)"}
 
 
-def comparison_page(comparison: FilterComparison) -> str:
+def comparison_page(comparison: LogisticFindings) -> str:
     stream = comparison.stream
     subtitle = (
         f"{stream.source or 'A stream'}: {stream.n_rows:,} rows in {stream.n_batches:,} batches, "
@@ -35,31 +33,22 @@ def comparison_page(comparison: FilterComparison) -> str:
     return render_page(title, subtitle, list(_findings(comparison)), list(_sections(comparison)))
 
 
-def _findings(comparison: FilterComparison) -> Iterator[Finding]:
-    for name, (status, reason) in comparison.verdicts.items():
-        who = _TITLES.get(name, f"The filter {name}")
-        match status:
-            case "agrees":
-                yield Finding(f"{who} agrees with the exact posterior: {reason}.", "good")
-            case "differs":
-                yield Finding(f"{who} differs from the exact posterior: {reason}.", "bad")
-            case "inconclusive":
-                yield Finding(f"{who} has an inconclusive result: {reason}.", "unsure")
-            case "failed":
-                yield Finding(f"{who} failed, with {reason}.", "bad")
+def _findings(comparison: LogisticFindings) -> Iterator[Finding]:
+    for name, verdict in comparison.verdicts.items():
+        yield verdict_finding(_TITLES.get(name, f"The filter {name}"), verdict)
     for name, regret in comparison.regrets.items():
         if regret.breaches.size:
             yield Finding(f"{_TITLES.get(name, name)} breaks the guarantee. {regret}", "bad")
 
 
-def _sections(comparison: FilterComparison) -> Iterator[Section]:
+def _sections(comparison: LogisticFindings) -> Iterator[Section]:
     yield _figures(comparison)
     shown, which = _shown_coefficients(comparison)
     figure, axes = new_figure(len(shown), height=2.4)
     for coef, ax in zip(shown, axes, strict=True):
         plot_paths(comparison, coef, ax)
     about = f"Each point uses the batches up to that one, and no later ones.{which}"
-    yield Section("Coefficients over time", [about, _one_legend(figure, axes)])
+    yield Section("Coefficients over time", [about, one_legend(figure)])
 
     if not comparison.model.is_static:
         figure, (ax,) = new_figure()
@@ -75,7 +64,7 @@ def _sections(comparison: FilterComparison) -> Iterator[Section]:
     for measure, ax in zip(measures, axes, strict=True):
         plot_errors(comparison, measure, ax)
     about = "Each batch shows its worst coefficient. Any shading is ± 2 Monte Carlo errors."
-    yield Section("Error over time", [about, _one_legend(figure, axes)])
+    yield Section("Error over time", [about, one_legend(figure)])
 
     figure, axes = new_figure(-(-len(shown) // 2), min(len(shown), 2))
     for coef, ax in zip(shown, axes, strict=False):
@@ -83,7 +72,7 @@ def _sections(comparison: FilterComparison) -> Iterator[Section]:
     for ax in axes[len(shown) :]:
         ax.remove()
     about = f"At batch {label_text(worst_batch(comparison))} a filter is furthest from exact."
-    yield Section("The worst batch", [about, _one_legend(figure, axes)])
+    yield Section("The worst batch", [about, one_legend(figure)])
 
     if not comparison.attribution.empty:
         yield _attribution(comparison)
@@ -98,7 +87,7 @@ def _sections(comparison: FilterComparison) -> Iterator[Section]:
         yield Section("Regret against its bound", [about, figure, *notes])
 
 
-def _figures(comparison: FilterComparison) -> Section:
+def _figures(comparison: LogisticFindings) -> Section:
     tolerance, reference = comparison.tolerance, comparison.reference
     return Section(
         "The figures",
@@ -115,7 +104,7 @@ def _figures(comparison: FilterComparison) -> Section:
     )
 
 
-def _attribution(comparison: FilterComparison) -> Section:
+def _attribution(comparison: LogisticFindings) -> Section:
     figure, (ax,) = new_figure(height=3.2)
     plot_attribution(comparison, ax)
     table = comparison.attribution
@@ -137,7 +126,7 @@ def _attribution(comparison: FilterComparison) -> Section:
     )
 
 
-def _shown_coefficients(comparison: FilterComparison) -> tuple[list[int], str]:
+def _shown_coefficients(comparison: LogisticFindings) -> tuple[list[int], str]:
     d = comparison.stream.d
     if d <= _MOST_COEFFICIENTS:
         return list(range(d)), ""
@@ -145,10 +134,3 @@ def _shown_coefficients(comparison: FilterComparison) -> tuple[list[int], str]:
     order = np.argsort(-np.max([np.zeros(d), *worst], axis=0), kind="stable")
     note = f" Shown are the {_MOST_COEFFICIENTS} of {d} coefficients with the largest errors."
     return sorted(order[:_MOST_COEFFICIENTS].tolist()), note
-
-
-def _one_legend(figure: Figure, axes: list[Axes]) -> Figure:
-    for ax in axes[1:]:
-        if legend := ax.get_legend():
-            legend.remove()
-    return figure

@@ -11,13 +11,29 @@ import jinja2
 import pandas as pd
 from matplotlib.figure import Figure
 
+from marblr.validation.comparison.verdicts import Status, Verdict
+
+type Tone = Literal["good", "bad", "unsure", "neutral"]
+
+_VERDICTS: dict[Status, tuple[str, Tone]] = {
+    "agrees": ("agrees with the exact posterior:", "good"),
+    "differs": ("differs from the exact posterior:", "bad"),
+    "inconclusive": ("has an inconclusive result:", "unsure"),
+    "failed": ("failed, with", "bad"),
+}
+
 
 @dataclass(frozen=True)
 class Finding:
     """A conclusion that leads the page."""
 
     text: str
-    tone: Literal["good", "bad", "unsure", "neutral"] = "neutral"
+    tone: Tone = "neutral"
+
+
+def verdict_finding(subject: str, verdict: Verdict) -> Finding:
+    wording, tone = _VERDICTS[verdict.status]
+    return Finding(f"{subject} {wording} {verdict.reason}.", tone)
 
 
 @dataclass(frozen=True)

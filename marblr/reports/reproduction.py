@@ -1,16 +1,17 @@
-"""The report of a reproduction of Feng et al. (2022)."""
+"""The report of a reproduction of either paper."""
 
 from collections.abc import Iterator
+from itertools import chain
 
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from marblr.plots import changepoints as plots
 from marblr.plots.reproduction import plot_coefficients, plot_over_time, plot_scores, plot_spread
-from marblr.plots.style import new_figure
-from marblr.reports.page import Finding, Section, render_page
+from marblr.plots.style import new_figure, one_legend
+from marblr.reports.page import Finding, Section, Tone, render_page
 from marblr.validation.experiments.feng2022.methods import METHODS
-from marblr.validation.experiments.results import GAIN, METRICS, Reproduction
+from marblr.validation.experiments.results import METRICS, Panel, Reproduction
 
 _TITLES = {
     "scenario-1": "Scenario 1: recalibration with subgroups",
@@ -18,17 +19,19 @@ _TITLES = {
     "scenario-3": "Scenario 3: ensembling with a refitted model",
     "copd": "The COPD analyses, on a simulated cohort",
     "own-cohort": "The COPD analyses, on your cohort",
+    "well-log": "The well-log",
+    "ar-outliers": "Autoregressions with outliers",
+    "london": "London's congestion charge",
 }
 _REGRETS = ("type-i-regret", "type-i-bound", "type-ii-regret", "type-ii-bound")
-_ENOUGH_FOR_A_SPREAD = 10
+_TONES: dict[bool | None, Tone] = {True: "good", False: "bad", None: "unsure"}
 
 
 def reproduction_page(found: Reproduction) -> str:
-    return render_page(_TITLES[found.name], found.design, findings(found), list(_sections(found)))
+    return render_page(_TITLES[found.name], found.design, _findings(found), list(_sections(found)))
 
 
-def findings(found: Reproduction) -> list[Finding]:
-    """The conclusions, for the top of the page and for the terminal."""
+def _findings(found: Reproduction) -> list[Finding]:
     listed = []
     if len(found.failures):
         first = found.failures.iloc[0]
@@ -37,44 +40,9 @@ def findings(found: Reproduction) -> list[Finding]:
             f"The first was {first['setting']} number {first['replicate']}: {first['error']}"
         )
         listed.append(Finding(text, "bad"))
-    if found.name == "copd":
-        text = (
-            "The COPD records are private, so every figure here is from a simulated cohort with "
-            "invented effects and drift. It can neither confirm nor refute the published figures."
-        )
-        listed.append(Finding(text, "unsure"))
-    else:
-        listed += [_verdict(row) for _, row in found.beside_published.iterrows()]
+    listed += [Finding(str(claim), _TONES[claim.holds]) for claim in found.claims]
     listed += [_gain(found, setting) for setting in found.paths["setting"].unique()]
-    if "risk-error" in found.beside_exact:
-        error = found.beside_exact.groupby("method")["risk-error"].mean().dropna()
-        each = ", ".join(f"{method} {value:.4f}" for method, value in error.items())
-        text = "Mean distance of a risk from the exact one (for that, its Monte Carlo error)"
-        listed.append(Finding(f"{text}: {each}."))
     return listed
-
-
-def score_table(found: Reproduction, setting: str) -> pd.DataFrame:
-    """A row for each method, with each metric as its mean and 95% interval."""
-    headings = METRICS | {GAIN: "aNLL saved on locked"}
-    rows: pd.DataFrame = found.summary[found.summary["setting"] == setting]
-    rows = rows[rows["metric"].isin(headings)]
-    # Exact inference on a few replicates would look better or worse by luck; it has its own table.
-    partial = rows["method"].str.endswith("-exact") & (
-        rows["replicates"] < rows["replicates"].max()
-    )
-    rows = rows[~partial]
-    cells = [
-        f"{mean:.4f}" + ("" if pd.isna(high) else f" ± {high - mean:.4f}")
-        for mean, high in zip(rows["mean"], rows["high"], strict=True)
-    ]
-    table: pd.DataFrame = rows.assign(cell=cells).pivot_table(
-        "cell", "method", "metric", "first", sort=False
-    )
-    table = table[list(headings)]
-    table["replicates"] = rows.groupby("method")["replicates"].max()
-    table = table.reindex([method for method in METHODS if method in table.index])
-    return table.rename(columns=headings).rename_axis(columns=None).reset_index()
 
 
 def _gain(found: Reproduction, setting: str) -> Finding:
@@ -84,21 +52,6 @@ def _gain(found: Reproduction, setting: str) -> Finding:
     return Finding(f"aNLL, {setting}: {each}.")
 
 
-def _verdict(row: pd.Series) -> Finding:
-    text = (
-        f"{METRICS[row['metric']]} of {row['method']}, {row['setting']}: "
-        f"published {row['published']:.3f}, ours {row['mean']:.3f}"
-    )
-    if row["replicates"] < _ENOUGH_FOR_A_SPREAD:
-        return Finding(f"{text}. Too few replicates to place it in a spread.", "unsure")
-    inside = 0.025 <= row["below"] <= 0.975
-    text += (
-        f" (SD {row['sd']:.3f}). The published value is above {row['below']:.0%} of our "
-        f"replicates, {'inside' if inside else 'outside'} their central 95%."
-    )
-    return Finding(text, "good" if inside else "bad")
-
-
 def _sections(found: Reproduction) -> Iterator[Section]:
     if len(found.failures):
         yield Section("Failed replicates", [found.failures.drop(columns="traceback")])
@@ -106,6 +59,16 @@ def _sections(found: Reproduction) -> Iterator[Section]:
         yield _published_section(found)
     for setting in found.summary["setting"].unique():
         yield Section(setting, list(_setting_blocks(found, setting)))
+    for panel in found.panels:
+        pairs = (
+            (f"{method}: {fit.model}", _panel(panel, method)) for method, fit in panel.fits.items()
+        )
+        yield Section(panel.title, list(chain.from_iterable(pairs)))
+    if len(found.paths):
+        yield from _revision_sections(found)
+
+
+def _revision_sections(found: Reproduction) -> Iterator[Section]:
     if len(found.beside_exact):
         text = "Means over just the replicates that ran exact inference, by sequential Monte Carlo."
         if "risk-error" in found.beside_exact:
@@ -146,31 +109,39 @@ def _published_section(found: Reproduction) -> Section:
 
 
 def _setting_blocks(found: Reproduction, setting: str) -> Iterator[str | Figure | pd.DataFrame]:
-    figure, axes = new_figure(1, 3, sharey=True)
-    figure.suptitle(setting, fontsize="medium")
-    for metric, ax in zip(METRICS, axes, strict=True):
-        plot_scores(found, setting, metric, ax).label_outer()
-    yield figure
-    yield score_table(found, setting)
+    if len(found.paths):
+        figure, axes = new_figure(1, 3, sharey=True)
+        figure.suptitle(setting, fontsize="medium")
+        for metric, ax in zip(METRICS, axes, strict=True):
+            plot_scores(found, setting, metric, ax).label_outer()
+        yield figure
+    yield found.table(setting)
     if setting not in set(found.paths["setting"]):
         return
     if "nll" in found.paths:
         figure, axes = new_figure(1, 3, height=2.5)
         for metric, ax in zip(METRICS, axes, strict=True):
             plot_over_time(found, setting, metric, ax=ax)
-        yield _with_one_legend(figure, axes, setting)
+        yield one_legend(figure, setting)
     figure, axes = new_figure(1, 3, height=3.3, sharey=True)
     for method, ax in zip(("blr", "marblr", "marblr-mixture"), axes, strict=True):
         plot_coefficients(found, setting, method, ax)
-    yield _with_one_legend(figure, axes, setting)
+    yield one_legend(figure, setting)
 
 
-def _with_one_legend(figure: Figure, axes: list[Axes], setting: str) -> Figure:
-    for ax in axes:
-        if legend := ax.get_legend():
-            legend.remove()
-    entries = axes[0].get_legend_handles_labels()
-    figure.legend(*entries, loc="outside upper right", ncols=6, frameon=False, title=setting)
+def _panel(panel: Panel, method: str) -> Figure:
+    fit, times = panel.fits[method], panel.times
+    competing = len(fit.model.segments) > 1
+    figure, axes = new_figure(2 + competing, height=1.75, sharex=True)
+    labels = (f"found by {method}", "known or annotated")
+    plots.plot_series(
+        panel.series, fit.changepoints, axes[0], others=panel.events, labels=labels, times=times
+    )
+    plots.plot_run_lengths(fit, axes[1], times=times)
+    if competing:
+        plots.plot_model_posterior(fit, axes[2], times=times)
+    for ax in axes[:-1]:
+        ax.set_xlabel("")
     return figure
 
 

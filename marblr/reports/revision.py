@@ -1,7 +1,6 @@
 """The report of `marblr revise`."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import pandas as pd
@@ -9,31 +8,27 @@ from matplotlib.figure import Figure
 
 from marblr.plots import revision as plots
 from marblr.plots.style import new_figure
-from marblr.reports.page import Finding, Section, render_page
-from marblr.revision.result import format_time
+from marblr.reports.page import Finding, Section, Tone, render_page
+from marblr.revision.result import RevisedRisks
 from marblr.revision.shifts import LEAST_BAYES_FACTOR, MOST_SHIFTS
+from marblr.support.text import label_text
 from marblr.validation.metrics import METRICS
-
-if TYPE_CHECKING:
-    from marblr.revision.result import Revision
 
 _MOST_PLOTTED_COEFFICIENTS, _MOST_PLOTTED_LEVELS = 6, 20
 
 
-def revision_page(revision: "Revision") -> str:
+def revision_page(revision: RevisedRisks) -> str:
     """Locked against revised: overall, over time and by subgroup."""
     title, subtitle = f"Revised risks for {revision.records.table.name}", revision.describe_rows()
     first, *others = revision.describe_results()
     _, low, high = revision.saving
-    tone: Literal["good", "bad", "neutral"] = (
-        "good" if low > 0 else "bad" if high < 0 else "neutral"
-    )
+    tone: Tone = "good" if low > 0 else "bad" if high < 0 else "neutral"
     findings = [Finding(first, tone), *map(Finding, others)]
     sections = list(_sections(revision)) if len(revision.outcomes) else []
     return render_page(title, subtitle, findings, sections)
 
 
-def _sections(revision: "Revision") -> Iterator[Section]:
+def _sections(revision: RevisedRisks) -> Iterator[Section]:
     yield _overall(revision)
     yield _over_time(revision)
     yield _shifts(revision)
@@ -44,7 +39,7 @@ def _sections(revision: "Revision") -> Iterator[Section]:
         yield _priors(revision, bank)
 
 
-def _overall(revision: "Revision") -> Section:
+def _overall(revision: RevisedRisks) -> Section:
     figure, (left, right) = new_figure(1, 2, height=3.6)
     plots.plot_calibration(revision, left)
     plots.plot_savings(revision, right)
@@ -61,7 +56,7 @@ def _overall(revision: "Revision") -> Section:
     return Section("Locked against revised", [text, table.reset_index(), figure])
 
 
-def _over_time(revision: "Revision") -> Section:
+def _over_time(revision: RevisedRisks) -> Section:
     few = len(np.unique(revision.times)) <= 40
     metrics = revision.metrics("batch" if few else "window")
     figure, axes = new_figure(4, 2, height=2.3)
@@ -76,7 +71,7 @@ def _over_time(revision: "Revision") -> Section:
     return Section("Over time", [text, figure, _wide(metrics, "time")])
 
 
-def _shifts(revision: "Revision") -> Section:
+def _shifts(revision: RevisedRisks) -> Section:
     text = (
         "With hindsight, the batches from which the locked model's calibration intercept or slope "
         f"changed, with a Bayes factor of at least {LEAST_BAYES_FACTOR} (the clearest "
@@ -86,9 +81,9 @@ def _shifts(revision: "Revision") -> Section:
     shifts = revision.shifts
     table = pd.DataFrame(
         {
-            "from": shifts["time"].map(format_time),
-            "95% range: earliest": shifts["earliest"].map(format_time),
-            "latest": shifts["latest"].map(format_time),
+            "from": shifts["time"].map(label_text),
+            "95% range: earliest": shifts["earliest"].map(label_text),
+            "latest": shifts["latest"].map(label_text),
             "log10 Bayes factor": shifts["log10_bayes_factor"].map("{:.1f}".format),
             "locked O/E before": shifts["before"].map("{:.2f}".format),
             "after": shifts["after"].map("{:.2f}".format),
@@ -97,7 +92,7 @@ def _shifts(revision: "Revision") -> Section:
     return Section("Likely shifts", [text, table if len(table) else "None was found."])
 
 
-def _by_level(revision: "Revision", column: str) -> Section:
+def _by_level(revision: RevisedRisks, column: str) -> Section:
     metrics = revision.metrics(column)
     sizes = metrics.groupby("group")["rows"].first()
     largest = metrics[metrics["group"].isin(sizes.nlargest(_MOST_PLOTTED_LEVELS).index)]
@@ -110,7 +105,7 @@ def _by_level(revision: "Revision", column: str) -> Section:
     return Section(f"By {column}", blocks)
 
 
-def _coefficients(revision: "Revision") -> Section:
+def _coefficients(revision: RevisedRisks) -> Section:
     names = revision.reviser.coef_names[:_MOST_PLOTTED_COEFFICIENTS]
     figure, axes = new_figure((len(names) + 1) // 2, 2, height=2.3)
     for name, ax in zip(names, axes, strict=False):
@@ -125,7 +120,7 @@ def _coefficients(revision: "Revision") -> Section:
     return Section("Coefficients", [text, figure, revision.reviser.coefficients.reset_index()])
 
 
-def _priors(revision: "Revision", bank: pd.DataFrame) -> Section:
+def _priors(revision: RevisedRisks, bank: pd.DataFrame) -> Section:
     figure, (ax,) = new_figure(height=2.3)
     plots.plot_locked_weight(revision, ax)
     names = np.select([bank["scale"] == 0, bank["alpha"] == 0], ["locked", "BLR"], "MarBLR")
@@ -156,4 +151,4 @@ def _wide(metrics: pd.DataFrame, heading: str) -> pd.DataFrame:
     cells = metrics.assign(cell=_cells(metrics, 3))
     table = cells.pivot(index=["group", "rows", "model"], columns="metric", values="cell")
     table = table[list(METRICS)].reset_index()
-    return table.assign(group=table["group"].map(format_time)).rename(columns={"group": heading})
+    return table.assign(group=table["group"].map(label_text)).rename(columns={"group": heading})

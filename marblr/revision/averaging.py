@@ -53,17 +53,9 @@ def shift_chance(alpha: float, steps: int) -> float:
 
 
 @kernel
-def forecast_rows(
-    states: Floats,
-    by_member: Floats,
-    scaling: Floats,
-    totals: Floats,
-    columns: Ints,
-    features: Floats,
-    steps: int,
-    axes: Sized,
-) -> Floats:
+def forecast_rows(memory: Memory, features: Floats, steps: int, axes: Sized) -> Floats:
     """(row, MEMBERS_AT + member), for a bank that has learned from at least one row."""
+    states, by_member, scaling, totals, columns = memory
     forecast = np.zeros((len(features), MEMBERS_AT + len(states)))
     for i in range(len(features)):
         forecast[i, LOCKED] = 1 / (1 + math.exp(-features[i, 1]))
@@ -84,18 +76,10 @@ def forecast_rows(
 
 @kernel
 def learn_rows(
-    states: Floats,
-    by_member: Floats,
-    scaling: Floats,
-    totals: Floats,
-    columns: Ints,
-    features: Floats,
-    outcomes: Floats,
-    forecast: Floats,
-    steps: int,
-    axes: Sized,
+    memory: Memory, features: Floats, outcomes: Floats, forecast: Floats, steps: int, axes: Sized
 ) -> None:
     """Update the members and their weights in place. `forecast` is what these rows were given."""
+    states, by_member, scaling, totals, columns = memory
     is_first = totals[ROWS] == 0
     _observe(scaling, totals[ROWS], columns, features)
     totals[ROWS] += len(features)

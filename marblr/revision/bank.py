@@ -87,7 +87,7 @@ class Bank:
         if not len(self.memory.columns):
             # Until it has learned from a row, every member is the locked model.
             return np.tile(expit(features[:, 1:2]), at.MEMBERS_AT + len(self.members))
-        return forecast_rows(*self.memory, features, steps, self._axes)
+        return forecast_rows(self.memory, features, steps, self._axes)
 
     def update(self, features: Floats, outcomes: Floats, forecast: Floats, steps: int) -> None:
         memory, axes, centre = self.memory, self._axes, self.centre
@@ -96,7 +96,7 @@ class Bank:
             memory = self._grow(features)
             axes = typed_axes(len(memory.columns), SETTINGS)
         memory = Memory._make(part.copy() for part in memory)
-        learn_rows(*memory, features, outcomes, forecast, steps, axes)
+        learn_rows(memory, features, outcomes, forecast, steps, axes)
         if not (np.isfinite(memory.states).all() and np.isfinite(memory.scaling).all()):
             self.centre = centre
             raise ValueError("features are so large that the update overflows: rescale them")
@@ -241,12 +241,10 @@ def favoured_prior(stream: Stream, *, progress: bool = True) -> MarBLR:
 
     It is chosen with hindsight, so it is for checking with `compare`, not for scoring risks.
     """
-    features, outcomes, offsets = stream.batches
-    check_layout(features)
+    check_layout(stream.features)
     bank = Bank(getattr(stream, "kinds", None) or usual_kinds(stream.d))
     with progress_bar(stream.n_batches, "choosing a prior", show=progress) as bar:
-        for first, stop in pairwise(offsets):
-            rows = features[first:stop]
-            bank.update(rows, outcomes[first:stop], bank.forecast(rows, 1), 1)
+        for rows, outcomes in stream.batches.each():
+            bank.update(rows, outcomes, bank.forecast(rows, 1), 1)
             bar.update()
     return bank.favoured()

@@ -1,6 +1,5 @@
 """`Reviser` in scikit-learn's clothes."""
 
-from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -33,10 +32,9 @@ class RevisedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: ArrayLike, y: ArrayLike, batch: ArrayLike | None = None) -> Self:
         """Start afresh, and learn from each `batch` in time order (by default, one a row)."""
-        features, outcomes, offsets = Stream(self._features(X, reset=True), y, batch).batches
         reviser = Reviser(self.model)
-        for first, stop in pairwise(offsets):
-            reviser.update(features[first:stop], outcomes[first:stop])
+        for features, outcomes in Stream(self._features(X, reset=True), y, batch).batches.each():
+            reviser.update(features, outcomes)
         self.reviser_, self.classes_ = reviser, np.array([0, 1])
         return self
 

@@ -1,6 +1,5 @@
-"""What `revise` returns."""
+"""What a reviser made of a table."""
 
-import os
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,7 +9,6 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from marblr.files.streams import Records, describe_clipping
-from marblr.files.writing import check_target, write_table
 from marblr.models.logistic import MarBLR
 from marblr.models.stream import Stream
 from marblr.revision.bank import Bank
@@ -19,14 +17,14 @@ from marblr.revision.reviser import Reviser
 from marblr.revision.schedule import Schedule
 from marblr.revision.shifts import find_shifts
 from marblr.support.arrays import Floats
-from marblr.support.atomic import atomic_path
+from marblr.support.text import label_text
 from marblr.validation.metrics import Interval, compare_risks, mean_estimate, row_losses
 
 COLUMN = "revised_risk"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Revision:
+class RevisedRisks:
     """Revised risks, and how they compare with the locked ones. It prints as a summary.
 
     Attributes:
@@ -116,18 +114,6 @@ class Revision:
         members = pd.DataFrame([(0.0, 0.0, 0.0), *bank.members], columns=bank.members[0]._fields)
         return members.assign(weight=bank.weights, gain=[0, *bank.gains])
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write `table` as .csv, .tsv, .xlsx or .parquet. The input is never overwritten."""
-        write_table(self.records.table, COLUMN, self.risk, path)
-
-    def save_report(self, path: str | os.PathLike[str]) -> None:
-        """Write the report as one self-contained HTML page."""
-        from marblr.reports.revision import revision_page
-
-        check_target(path, self.records.table.path)
-        with atomic_path(path) as scratch:
-            scratch.write_text(revision_page(self), "utf-8")
-
     def __repr__(self) -> str:
         return "\n".join([self.describe_rows(), *self.describe_results()])
 
@@ -155,7 +141,7 @@ class Revision:
         loss = f"Mean log loss: {locked:.4f} locked, {revised:.4f} revised"
         if len(self.outcomes) > 1:
             loss += f", a saving of {value:z.4f} (95% interval {low:z.4f} to {high:z.4f})"
-        dates = ", ".join(map(format_time, self.shifts["time"]))
+        dates = ", ".join(map(label_text, self.shifts["time"]))
         shifts = f"Calibration likely shifted at: {dates}" if dates else "No clear shift was found"
         return [f"{loss}.", f"{shifts}.", self._describe_prior()]
 
@@ -174,10 +160,3 @@ class Revision:
     @cached_property
     def _known(self) -> NDArray[np.bool_]:
         return np.asarray(~np.isnan(self.records.outcomes))
-
-
-def format_time(time: object) -> str:
-    """A number as it is, and a date without a time of midnight."""
-    if isinstance(time, np.datetime64 | pd.Timestamp):
-        return str(pd.Timestamp(time)).removesuffix(" 00:00:00")
-    return str(time)

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,6 @@ from marblr.models.stream import MAX_FEATURES, binary_outcomes
 from marblr.revision import storage
 from marblr.revision.averaging import MEMBERS_AT, RISK
 from marblr.revision.bank import Bank, check_kinds, check_layout, usual_kinds
-from marblr.revision.rows import predict_row, update_row
 from marblr.revision.single import Single
 from marblr.support.arrays import Floats, count_at_least, finite_array
 
@@ -68,11 +67,6 @@ class Reviser:
             steps: how many periods these rows come after the last update. Each is a chance
                 for the coefficients to shift.
         """
-        if type(one := self._learner) is Single and steps == 1 and one.takes_as_row(features):
-            risk = np.empty(1)
-            risk[0] = value = predict_row(one.row_space)
-            if value >= 0:
-                return risk
         return self.forecast(features, steps)[:, RISK].copy()
 
     def update(
@@ -89,9 +83,6 @@ class Reviser:
             outcomes: 0 or 1 for each row.
             forecast: what `forecast` gave for these rows, if other updates have come between.
         """
-        by_row = type(one := self._learner) is Single and steps == 1 and one.takes_as_row(features)
-        if by_row and update_row(cast(Single, one).row_space, _lone_number(outcomes)):
-            return
         rows, learner = self._checked(features, steps)
         events = binary_outcomes(np.atleast_1d(outcomes), len(rows))
         if isinstance(learner, Bank):
@@ -197,14 +188,6 @@ class Reviser:
 
 def _column_names(features: object) -> tuple[str, ...] | None:
     return tuple(map(str, features.columns)) if isinstance(features, pd.DataFrame) else None
-
-
-def _lone_number(outcomes: Any) -> float:
-    """The one value in `outcomes`, or NaN if there is not just one."""
-    try:
-        return float((outcomes if type(outcomes) is np.ndarray else np.asarray(outcomes)).item())
-    except (TypeError, ValueError):
-        return np.nan
 
 
 def _given(forecast: ArrayLike, bank: Bank) -> Floats:

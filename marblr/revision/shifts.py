@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from scipy.special import expit, logsumexp, softmax
 
 from marblr.support.arrays import Floats, Ints
-from marblr.validation.metrics import fit_logistic
+from marblr.validation.fitting import fit_logistic
 
 LEAST_BAYES_FACTOR = 20
 MOST_SHIFTS = 12
@@ -75,7 +75,7 @@ def find_shifts(times: NDArray[Any], logits: Floats, outcomes: Floats) -> pd.Dat
 def _log_bayes_factors(x: Floats, y: Floats, starts: Ints) -> Floats:
     """For a jump before each batch but the first."""
     z = np.column_stack([np.ones(len(x)), x - x.mean()])
-    theta, cov = fit_logistic(z, y, x, precision=_FIT_PRECISION)
+    theta, cov, _ = fit_logistic(z, y, x, precision=_FIT_PRECISION)
     p = expit(x + z @ theta)
 
     def from_each_cut_on(terms: Floats) -> Floats:

@@ -1,7 +1,9 @@
 """Array types, and checks of arguments whose errors name the argument."""
 
 import math
+from collections.abc import Collection
 from numbers import Integral, Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -40,6 +42,14 @@ def count_at_least(name: str, value: object, low: int) -> int:
     if not isinstance(value, Integral) or int(value) < low:
         raise ValueError(f"{name} must be a whole number of at least {low}, but is {value!r}")
     return int(value)
+
+
+def options_for(subject: str, allowed: Collection[str], **options: Any) -> dict[str, Any]:
+    """The options that were given, all of which must be among those `allowed`."""
+    given = {name: value for name, value in options.items() if value is not None}
+    if others := [name for name in given if name not in allowed]:
+        raise ValueError(f"the option {others[0]} does not apply to {subject}")
+    return given
 
 
 def choose_rows(chances: Floats, rng: np.random.Generator) -> Ints:

@@ -4,127 +4,147 @@ import html
 import json
 import os
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, cast, overload
 
+import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
+from marblr.files.writing import check_folder
 from marblr.models.changepoint import ChangepointModel
 from marblr.models.logistic import MarBLR
 from marblr.models.stream import Stream
-from marblr.support.arrays import Seed
+from marblr.support.arrays import Seed, options_for
 from marblr.support.atomic import atomic_path, write_texts
-from marblr.validation.comparison.changepoint import ChangepointComparison, compare_changepoints
-from marblr.validation.comparison.logistic import FilterComparison, compare_filters
+from marblr.validation.comparison.changepoint import ChangepointFindings
+from marblr.validation.comparison.contenders import Contenders
+from marblr.validation.comparison.logistic import LogisticFindings
+from marblr.validation.comparison.verdicts import Tolerance, Verdict
 
 
-class _Reported(ABC):
-    """A result that renders in Jupyter and saves itself."""
+class Comparison(ABC):
+    """What `compare` returns for any model. It prints, renders in Jupyter and saves itself.
+
+    `LogisticFindings` and `ChangepointFindings` describe the rest of its attributes.
+    """
+
+    verdicts: dict[str, Verdict]
+    tolerance: Tolerance
+    notes: list[str]
+
+    @property
+    @abstractmethod
+    def heading(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def table(self) -> pd.DataFrame: ...
 
     @abstractmethod
     def to_dict(self) -> dict[str, Any]: ...
 
     @abstractmethod
+    def to_datatree(self) -> xr.DataTree: ...
+
+    @abstractmethod
     def to_html(self) -> str:
         """The report, as one self-contained page."""
 
-    @abstractmethod
-    def to_datatree(self) -> xr.DataTree:
-        """The answers and their errors, batch by batch."""
-
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Write `report.html`, `summary.json` and `results.nc`; return the report's path."""
-        folder = Path(folder)
-        summary = json.dumps(self.to_dict(), indent=2) + "\n"
+        folder, summary = check_folder(folder), json.dumps(self.to_dict(), indent=2) + "\n"
         with atomic_path(folder / "results.nc") as results:
             self.to_datatree().to_netcdf(results, engine="h5netcdf")
             write_texts(folder, {"report.html": self.to_html(), "summary.json": summary})
         return folder / "report.html"
 
+    def __repr__(self) -> str:
+        return "\n".join(
+            [self.heading, "", self.table.to_string(**self._look), "", *self._sentences]
+        )
+
     def _repr_html_(self) -> str:
-        return f'<pre style="white-space: pre-wrap">{html.escape(repr(self))}</pre>'
+        text = "".join(f"<p>{html.escape(line)}</p>" for line in [*self._sentences, self.heading])
+        return f"{text}{self.table.to_html(**self._look)}"
+
+    @property
+    def _look(self) -> dict[str, Any]:
+        return {"index": self.table.index.dtype.kind != "i", "float_format": "{:.2g}".format}
+
+    @property
+    def _sentences(self) -> list[str]:
+        return [*(f"{name} {verdict}." for name, verdict in self.verdicts.items()), *self.notes]
 
 
-@dataclass(frozen=True, repr=False)
-class Comparison(FilterComparison, _Reported):
-    """What `compare` returns for BLR and MarBLR. See `FilterComparison` for its attributes."""
-
+class LogisticComparison(LogisticFindings, Comparison):
     def to_html(self) -> str:
         from marblr.reports.comparison import comparison_page
 
         return comparison_page(self)
 
-    def to_datatree(self) -> xr.DataTree:
-        """The groups `reference`, `filters` and `errors`; the last two have a `filter` axis."""
-        groups = {"reference": self.reference.result.drop_dims("run", errors="ignore")}
-        for group, members in (("filters", self.results), ("errors", self.errors)):
-            if members:
-                axis = xr.DataArray(list(members), dims="filter", name="filter")
-                groups[group] = xr.concat(members.values(), axis, combine_attrs="drop")
-        if self.stream.labels.dtype == object:
-            groups = {k: v.assign_coords(batch=v["batch"].astype(str)) for k, v in groups.items()}
-        root = xr.Dataset(attrs={"format": "marblr-comparison", "version": 1})
-        return xr.DataTree.from_dict({"/": root, **groups})
 
-    def _repr_html_(self) -> str:
-        verdicts = (f"{name} {verdict}." for name, verdict in self.verdicts.items())
-        lines = [*verdicts, f"Reference: {self.reference.description}."]
-        return "".join(f"<p>{html.escape(line)}</p>" for line in lines) + self.table.to_html()
-
-
-@dataclass(frozen=True, repr=False)
-class SeriesComparison(ChangepointComparison, _Reported):
-    """What `compare` returns for a changepoint model. See `ChangepointComparison`."""
-
+class ChangepointComparison(ChangepointFindings, Comparison):
     def to_html(self) -> str:
         from marblr.reports.changepoints import comparison_page
 
         return comparison_page(self)
 
-    def to_datatree(self) -> xr.DataTree:
-        """A group for each source of error, with the total variation at each row."""
-        groups = {
-            gap.source: xr.Dataset(
-                {"total_variation": ("row", gap.distance)},
-                {"row": range(gap.first, gap.first + len(gap.distance))},
-            )
-            for gap in self.gaps
-        }
-        root = xr.Dataset(attrs={"format": "marblr-changepoint-comparison", "version": 1})
-        return xr.DataTree.from_dict({"/": root, **groups})
 
-
-@overload
-def compare(model: MarBLR, stream: Stream, seed: Seed = 0, **options: Any) -> Comparison: ...
+# fmt: off
 @overload
 def compare(
-    model: ChangepointModel, stream: ArrayLike, seed: Seed = 0, **options: Any
-) -> SeriesComparison: ...
-def compare(model: Any, stream: Any, seed: Seed = 0, **options: Any) -> Any:
+    model: MarBLR, stream: Stream, seed: Seed = 0, *, tolerance: Tolerance | None = None,
+    progress: bool = True, filters: Contenders | None = None, reference: str | None = None,
+    effort: float | None = None,
+) -> LogisticComparison: ...
+@overload
+def compare(
+    model: ChangepointModel, stream: ArrayLike, seed: Seed = 0, *,
+    tolerance: Tolerance | None = None, progress: bool = True, keep: int | None = None,
+    window: int | None = None, sweeps: int | None = None, exact_points: int | None = None,
+) -> ChangepointComparison: ...
+# fmt: on
+def compare(
+    model: MarBLR | ChangepointModel,
+    stream: Stream | ArrayLike,
+    seed: Seed = 0,
+    *,
+    tolerance: Tolerance | None = None,
+    progress: bool = True,
+    filters: Contenders | None = None,
+    reference: str | None = None,
+    effort: float | None = None,
+    keep: int | None = None,
+    window: int | None = None,
+    sweeps: int | None = None,
+    exact_points: int | None = None,
+) -> Comparison:
     """Measure fast filters against an exact reference that suits the problem.
 
-    A filter at batch t is compared with the posterior given batches 1 to t.
+    A filter at batch t is compared with the posterior given batches 1 to t. Of the options below,
+    the first three are for BLR and MarBLR, and the others for a changepoint model.
 
     Args:
         model: BLR or MarBLR with a Stream, or a ChangepointModel with a series.
-        options: for BLR and MarBLR,
-
-            - `filters`: a list, or a dict by name, of "mixture", "paper", `FilterSettings`,
-              classes that follow `Filter`, and `Moments`. The default is the first two.
-            - `reference`: "auto", "grid", "smc" or "mcmc".
-            - `tolerance`: a `Tolerance`.
-            - `effort`: scales a sampler's particles or draws. By default it is 1, and an
-              inconclusive result is tried once more at 3.
-            - `progress`: whether long runs show a bar.
-
-            For a ChangepointModel, `keep`, `window`, `sweeps` and `exact_points`.
+        filters: a list, or a dict by name, of "mixture", "paper", `FilterSettings`, classes that
+            follow `Filter`, and `Moments`. The default is the first two.
+        reference: "auto" (the default), "grid", "smc" or "mcmc".
+        effort: scales a sampler's particles or draws. By default it is 1, and an inconclusive
+            result is tried once more at 3.
+        keep, window, sweeps: as for `filter_changepoints`.
+        exact_points: the length of the excerpt, about the first changepoint, that is filtered with
+            exact β-posteriors. By default 30 for one site and quadrature, and otherwise 8.
     """
+    if not isinstance(model, MarBLR | ChangepointModel):
+        raise ValueError(f"model must be BLR, MarBLR or ChangepointModel, not {model!r}")
+    if not isinstance(tolerance, Tolerance | None):
+        raise ValueError(f"tolerance must be a marblr.Tolerance, but is {tolerance!r}")
+    logistic = {"filters": filters, "reference": reference, "effort": effort}
+    series = {"keep": keep, "window": window, "sweeps": sweeps, "exact_points": exact_points}
+    own = logistic if isinstance(model, MarBLR) else series
+    options = options_for(f"a {type(model).__name__}", own, **logistic, **series)
+    options |= {"tolerance": tolerance or Tolerance(), "seed": seed, "progress": progress}
     if isinstance(model, MarBLR):
-        return Comparison(**vars(compare_filters(model, stream, seed=seed, **options)))
-    if not isinstance(model, ChangepointModel):
-        raise ValueError(
-            f"model must be BLR, MarBLR or ChangepointModel, not {type(model).__name__}"
-        )
-    return SeriesComparison(**vars(compare_changepoints(model, stream, seed=seed, **options)))
+        return LogisticComparison.measure(model, cast(Stream, stream), **options)
+    return ChangepointComparison.measure(model, cast(ArrayLike, stream), **options)

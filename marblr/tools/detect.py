@@ -26,7 +26,8 @@ from marblr.inference.changepoint.forecast import Forecast
 from marblr.inference.changepoint.online import KEEP
 from marblr.models.changepoint import ChangepointModel, as_series
 from marblr.support.arrays import Floats, Ints, Seed, count_at_least
-from marblr.validation.comparison.changepoint import ChangepointComparison, compare_changepoints
+from marblr.tools.compare import ChangepointComparison, compare
+from marblr.validation.comparison.verdicts import Tolerance
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -98,17 +99,33 @@ class Detection:
         found = forecast_intervals(self.model, self.standardised, level, keep=self.keep)
         return Forecast(*map(self.scaling.undo, found))
 
-    def compare(self, *, seed: Seed = 0) -> ChangepointComparison:
+    def compare(
+        self, *, seed: Seed = 0, tolerance: Tolerance | None = None
+    ) -> ChangepointComparison:
         """How far this filter was from exact inference, through pruning and through its fits."""
-        return compare_changepoints(self.model, self.standardised, seed=seed, keep=self.keep)
+        return compare(self.model, self.standardised, seed, tolerance=tolerance, keep=self.keep)
 
-    def plot(self) -> "Figure":
-        """A pyplot figure of the series, its changepoints and the posteriors."""
-        import matplotlib.pyplot as plt
+    def plot(self, figure: "Figure | None" = None) -> "Figure":
+        """The series, its changepoints and the posteriors, by default in a new pyplot figure."""
+        from marblr.plots.changepoints import draw_detection
 
-        from marblr.plots.changepoints import detection_figure
+        if figure is None:
+            import matplotlib.pyplot as plt
 
-        return detection_figure(self, plt.figure(figsize=(9, 8), layout="constrained"))
+            figure = plt.figure(figsize=(9, 8), layout="constrained")
+        shown = self.series
+        if len(shown.columns) > 1:
+            shown = shown._replace(values=self.standardised, columns=["standardised"])
+        return draw_detection(figure, shown, self.filtered)
+
+    def to_html(self, name: str, comparison: ChangepointComparison | None = None) -> str:
+        """The report on the series called `name`, as one self-contained page."""
+        from marblr.plots.style import blank_figure
+        from marblr.reports.changepoints import detection_page
+
+        lead, figure = f"{self.headline}. {' '.join(self.notes)}", self.plot(blank_figure(8))
+        parts = self.model, lead, figure, self.segments, comparison, self.series.times
+        return detection_page(name, *parts)
 
     @property
     def headline(self) -> str:

@@ -1,5 +1,6 @@
 """`revise`: from a table of risks and outcomes to better risks, and an account of them."""
 
+import os
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,30 @@ from numpy.typing import NDArray
 from marblr.files.cells import DateOrder, refuse
 from marblr.files.streams import Names, Records, read_records
 from marblr.files.tables import Source
+from marblr.files.writing import check_target, write_table
 from marblr.models.logistic import MarBLR
 from marblr.models.stream import Stream
 from marblr.revision.replay import replay
-from marblr.revision.result import COLUMN, Revision
+from marblr.revision.result import COLUMN, RevisedRisks
 from marblr.revision.reviser import Reviser
 from marblr.revision.schedule import Delay, plan
+from marblr.support.atomic import atomic_path
+
+
+class Revision(RevisedRisks):
+    """What `revise` returns. `RevisedRisks` describes its attributes."""
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write `table` as .csv, .tsv, .xlsx or .parquet. The input is never overwritten."""
+        write_table(self.records.table, COLUMN, self.risk, path)
+
+    def save_report(self, path: str | os.PathLike[str]) -> None:
+        """Write the report as one self-contained HTML page."""
+        from marblr.reports.revision import revision_page
+
+        check_target(path, self.records.table.path)
+        with atomic_path(path) as scratch:
+            scratch.write_text(revision_page(self), "utf-8")
 
 
 def revise(

@@ -10,7 +10,8 @@ _SERIES_AT_ONCE = 200
 
 
 class Diagnosis(NamedTuple):
-    """The worst R-hat and bulk ESS over θ and the number of shifts.
+    """The worst R-hat and bulk ESS over θ and the number of shifts, and over the last shift
+    indicator where it was kept alone.
 
     Attributes:
         never_fired, always_fired: how many shift indicators, after the first batch, never
@@ -47,12 +48,18 @@ def diagnose(draws: xr.DataTree | xr.Dataset) -> Diagnosis:
     series = theta.reshape(*theta.shape[:2], -1)
     blocks = np.array_split(series, -(-series.shape[2] // _SERIES_AT_ONCE), axis=2)
     never = always = 0
-    if "shift" in posterior and "batch" in posterior.dims:
-        shift = posterior["shift"].values[:, :, 1:]
-        never, always = int((~shift.any(axis=(0, 1))).sum()), int(shift.all(axis=(0, 1)).sum())
-        if np.ptp(count := shift.sum(axis=2, keepdims=True)):
-            blocks.append(count.astype(float))
-    if np.ptp(series, axis=1).min() == 0:
+    stuck = np.ptp(series, axis=1).min() == 0
+    if "shift" in posterior:
+        shift = posterior["shift"].values.reshape(*theta.shape[:2], -1)
+        fired, held = shift.any(axis=(0, 1)), shift.all(axis=(0, 1))
+        # The stream's first batch cannot shift, so it does not count.
+        never, always = int((~fired[int(len(fired) > 1) :]).sum()), int(held.sum())
+        stuck |= (fired & ~held & (np.ptp(shift, axis=1) == 0).all(axis=0)).any()
+        counts = [shift.sum(axis=2)]
+        if "sample_stats" in draws and "n_shifts" in draws["sample_stats"]:
+            counts.append(np.asarray(draws["sample_stats"]["n_shifts"]))
+        blocks += [count[..., None].astype(float) for count in counts if np.ptp(count)]
+    if stuck:
         return Diagnosis(np.nan, np.nan, never, always)
     axes = {"chain_axis": 0, "draw_axis": 1}
     rhat = np.max([np.max(array_stats.rhat(block, **axes)) for block in blocks])

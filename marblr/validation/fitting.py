@@ -1,4 +1,4 @@
-"""The unpenalised logistic fit of equation (10), or the finding that there is none.
+"""Logistic regression by Newton's method: with a Gaussian prior, or as in equation (10).
 
     Σ_i (y_i − sigmoid(z_i'θ)) z_i = 0
 
@@ -7,6 +7,8 @@ which: a step that moves no logit by as much as 1 yields positive weights under 
 the two classes balance, and by Stiemke's lemma such weights rule a separating hyperplane out. So
 on separated rows the steps never become small, and convergence proves that the fit exists.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
@@ -18,6 +20,50 @@ _MAX_STEPS = 200
 _FLAT = 1e-13
 
 
+class Mode(NamedTuple):
+    """The last of Newton's iterates, and the inverse curvature there."""
+
+    theta: Floats
+    cov: Floats
+    converged: bool
+
+
+def fit_logistic(
+    features: Floats,
+    events: Floats,
+    offset: Floats,
+    trials: Floats | float = 1.0,
+    precision: Floats | float = 1e-9,
+) -> Mode:
+    """For events ~ Binomial(trials, sigmoid(offset + z'θ)), with θ ~ N(0, 1 / precision)."""
+    theta, logits = np.zeros(features.shape[1]), offset
+    prior = np.broadcast_to(precision, theta.shape)
+
+    def loss(step: Floats) -> float:
+        x = logits + features @ step
+        return float(
+            (trials * np.logaddexp(0, x) - events * x).sum() + prior @ (theta + step) ** 2 / 2
+        )
+
+    for _ in range(_MAX_STEPS):
+        # Working from the less likely outcome keeps tiny residuals exact.
+        tail = expit(-np.abs(logits))
+        residuals = np.where(logits > 0, events - trials + trials * tail, events - trials * tail)
+        information = (features.T * (trials * tail * (1 - tail))) @ features + np.diag(prior)
+        curvature, axes = np.linalg.eigh(information)
+        cov = axes / curvature.clip(_FLAT) @ axes.T
+        if (curvature < _FLAT).any():
+            break
+        step = cov @ (residuals @ features - prior * theta)
+        if (largest := np.abs(features @ step).max()) < 1e-5:
+            return Mode(theta + step, cov, True)  # convergence is quadratic: this leaves 1e-10
+        # A Newton step that moves no logit by more than 1 always lowers the loss.
+        while largest > 1 and loss(step) > loss(0 * step):
+            step, largest = step / 2, largest / 2
+        theta, logits = theta + step, logits + features @ step
+    return Mode(theta, cov, False)
+
+
 def maximum_likelihood(
     features: Floats, outcomes: Floats, start: Floats | None = None
 ) -> Floats | None:
@@ -26,30 +72,12 @@ def maximum_likelihood(
     Outcomes may also be probabilities. Where collinear features leave a choice of fits, this is
     one that moves least from `start`.
     """
-    if start is not None and (fit := _newton(features, outcomes, start)) is not None:
-        return fit
+    to_theta, zero = _orthonormaliser(features), np.zeros(features.shape[1])
     # From a start far out in the flat tails, a failure would prove nothing.
-    return _newton(features, outcomes, np.zeros(features.shape[1]))
-
-
-def _newton(features: Floats, outcomes: Floats, start: Floats) -> Floats | None:
-    to_theta = _orthonormaliser(features)
-    basis = to_theta.T @ features.T
-    logits, moved = features @ start, np.zeros(len(basis))
-    for _ in range(_MAX_STEPS):
-        # Working from the less likely outcome keeps tiny residuals exact.
-        tail = expit(-np.abs(logits))
-        residuals = np.where(logits > 0, outcomes - 1 + tail, outcomes - tail)
-        curvature, axes = np.linalg.eigh((basis * (tail * (1 - tail))) @ basis.T)
-        if (curvature < _FLAT).any():
-            return None
-        step = axes @ (axes.T @ (basis @ residuals) / curvature)
-        change = step @ basis
-        if np.abs(change).max() < 1e-5:  # convergence is quadratic, so this step leaves 1e-10
-            fit: Floats = start + to_theta @ (moved + step)
-            return fit
-        length = _step_length(outcomes, logits, change)
-        logits, moved = logits + length * change, moved + length * step
+    for origin in [zero] if start is None else [start, zero]:
+        mode = fit_logistic(features @ to_theta, outcomes, features @ origin, precision=0)
+        if mode.converged:
+            return np.asarray(origin + to_theta @ mode.theta)
     return None
 
 
@@ -61,15 +89,3 @@ def _orthonormaliser(features: Floats) -> Floats:
     kept = spread > 1e-14 * len(spread)
     matrix: Floats = axes[:, kept] / np.sqrt(spread[kept]) / norms[:, None]
     return matrix
-
-
-def _step_length(outcomes: Floats, logits: Floats, change: Floats) -> float:
-    def loss(length: float) -> float:
-        trial = logits + length * change
-        return float(np.logaddexp(0, trial).sum() - outcomes @ trial)
-
-    # A Newton step that moves no logit by more than 1 always lowers the loss.
-    length, largest = 1.0, np.abs(change).max()
-    while length * largest > 1 and loss(length) > loss(0):
-        length /= 2
-    return length

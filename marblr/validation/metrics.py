@@ -22,6 +22,7 @@ from scipy.special import betaincinv, expit, logit
 from marblr.models.logistic import log_likelihood
 from marblr.models.stream import binary_outcomes
 from marblr.support.arrays import Floats, finite_array
+from marblr.validation.fitting import fit_logistic
 
 METRICS = ("log loss", "Brier score", "AUC", "O/E", "intercept", "slope", "ECI")
 
@@ -91,35 +92,6 @@ def row_losses(outcomes: Floats, risks: Floats) -> Floats:
     return -log_likelihood(outcomes, logit(risks.clip(_TINY, 1 - _TINY)))
 
 
-def fit_logistic(
-    features: Floats,
-    events: Floats,
-    offset: Floats,
-    trials: Floats | float = 1.0,
-    precision: Floats | float = 1e-9,
-) -> tuple[Floats, Floats]:
-    """The mode and its covariance under a N(0, 1 / precision) prior, by damped Newton steps."""
-    theta = np.zeros(features.shape[1])
-    prior = np.diag(np.broadcast_to(precision, theta.shape))
-
-    def height(theta: Floats) -> float:
-        x = offset + features @ theta
-        return float((events * x - trials * np.logaddexp(0, x)).sum() - theta @ prior @ theta / 2)
-
-    reached = height(theta)
-    for _ in range(100):
-        p = expit(offset + features @ theta)
-        gradient = features.T @ (events - trials * p) - prior @ theta
-        cov = np.linalg.inv((features.T * (trials * p * (1 - p))) @ features + prior)
-        step = cov @ gradient
-        if step @ gradient < 1e-7:
-            return theta + step, cov
-        while (next_height := height(theta + step)) < reached:
-            step /= 2
-        theta, reached = theta + step, next_height
-    return theta, cov
-
-
 def _checked(outcomes: ArrayLike, risks: ArrayLike) -> tuple[Floats, Floats]:
     p = finite_array("risks", risks, ndim=1)
     if len(p) == 0 or p.min() < 0 or p.max() > 1:
@@ -159,7 +131,7 @@ def _overlap(y: Floats, x: Floats) -> bool:
 
 
 def _last_coefficient(features: Floats, y: Floats, offset: Floats) -> Interval:
-    theta, cov = fit_logistic(features, y, offset)
+    theta, cov, _ = fit_logistic(features, y, offset)
     margin = _Z * np.sqrt(cov[-1, -1])
     return Interval(theta[-1], theta[-1] - margin, theta[-1] + margin)
 
@@ -180,7 +152,7 @@ def _eci(y: Floats, p: Floats) -> Interval:
     bends = (ramps[:, :-1] - ramps[:, -1:]) / (np.ptp(knots) or 1)
     basis = np.column_stack([np.ones(len(x)), x - x.mean(), bends])
     # A faint prior keeps the curve finite where a tail has no events.
-    theta, cov = fit_logistic(basis, events, x, rows.astype(float), precision=0.01)
+    theta, cov, _ = fit_logistic(basis, events, x, rows.astype(float), precision=0.01)
     curve = expit(x + basis @ theta)
     draws = np.random.default_rng(0).multivariate_normal(theta, cov, _CURVE_DRAWS, method="eigh")
     share = 100 * rows / rows.sum()

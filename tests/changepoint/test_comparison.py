@@ -4,12 +4,12 @@ import json
 
 import numpy as np
 import pytest
+import xarray as xr
 
+import marblr as mb
 from marblr.models.changepoint import ChangepointModel
 from marblr.models.segments import Constant, Trend
-from marblr.reports.changepoints import comparison_page
 from marblr.validation.comparison import changepoint as comparison
-from marblr.validation.comparison.changepoint import compare_changepoints
 
 ROBUST = ChangepointModel(Constant(variance=10), 0.05, beta_run=0.05, beta_param=0.05)
 
@@ -23,7 +23,7 @@ def series():
 
 def test_total_variation_is_half_the_absolute_difference(series):
     model = ChangepointModel([Constant(), Trend(persistence=0.2)], 0.1)
-    result = compare_changepoints(model, series, keep=3)
+    result = mb.compare(model, series, keep=3)
     fast, exact = result.pruning.fast, result.pruning.reference
     differences = [fast.run_length_posterior(t) - exact.run_length_posterior(t) for t in range(60)]
     np.testing.assert_allclose(
@@ -33,12 +33,12 @@ def test_total_variation_is_half_the_absolute_difference(series):
 
 
 def test_hard_pruning_is_blamed_on_pruning(series):
-    result = compare_changepoints(ROBUST, series, keep=2, exact_points=10)
-    assert (result.pruning.verdict, result.variational.verdict) == ("far", "close")
+    result = mb.compare(ROBUST, series, keep=2, exact_points=10)
+    assert (result.pruning.verdict, result.variational.verdict) == ("differs", "agrees")
     assert result.variational.reference_error < 1e-4
     assert result.parameters["kl"].between(0, 0.02).all()
     assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["discarded_mass"] > 0
-    assert "Pruning error: far" in comparison_page(result)
+    assert "The pruned filter differs" in result.to_html()
     assert "quadrature" in str(result)
 
 
@@ -49,16 +49,35 @@ def test_a_wrong_fit_is_blamed_on_the_fit(series, monkeypatch):
         return honest(model.with_betas(model.beta_run, 0.9), *arguments, **options)
 
     monkeypatch.setattr(comparison, "filter_changepoints", with_wrong_beta)
-    result = compare_changepoints(ROBUST, series, exact_points=10)
-    assert result.pruning.verdict == "close"
-    assert result.variational.verdict in ("noticeable", "far")
+    result = mb.compare(ROBUST, series, exact_points=10)
+    assert result.pruning.verdict == "agrees"
+    assert result.variational.verdict == "differs"
 
 
 def test_a_rough_reference_gives_no_verdict(series):
-    gap = compare_changepoints(ChangepointModel(Constant()), series).pruning
-    assert gap._replace(reference_error=0.05).verdict == "unresolved"
+    gap = mb.compare(ChangepointModel(Constant()), series).pruning
+    assert gap._replace(reference_error=0.05).verdict == "inconclusive"
 
 
 def test_a_model_beyond_the_references_is_said_to_be():
     y = np.random.default_rng(0).normal(size=(10, 21))
-    assert "not measured" in str(compare_changepoints(ROBUST, y))
+    status, reason = mb.compare(ROBUST, y).verdicts["variational"]
+    assert (status, "not measured" in reason) == ("inconclusive", True)
+
+
+def test_the_tolerance_decides(series):
+    lax = mb.compare(
+        ChangepointModel(Constant()), series, keep=2, tolerance=mb.Tolerance(total_variation=1)
+    )
+    assert lax.verdicts["pruning"].status == "agrees"
+
+
+def test_a_detections_comparison_prints_renders_and_saves(series, tmp_path):
+    result = mb.detect_changes(series, robust=False).compare()
+    assert isinstance(result, mb.Comparison)
+    assert "pruning agrees" in str(result)
+    assert "<table" in result._repr_html_()
+    assert "agrees with the exact posterior" in result.save(tmp_path).read_text()
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    stored = xr.load_datatree(tmp_path / "results.nc")["pruning"]["total_variation"]
+    assert summary["pruning"]["mean_total_variation"] == pytest.approx(stored.mean())

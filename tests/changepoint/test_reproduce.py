@@ -7,8 +7,8 @@ import pandas as pd
 import pooch
 import pytest
 
-from marblr.cli import reproduce_changepoints as command
 from marblr.cli.main import main
+from marblr.files import published
 from marblr.validation.experiments.knoblauch2018.london import london
 from marblr.validation.experiments.knoblauch2018.well_log import well_log
 
@@ -26,15 +26,15 @@ def origin(monkeypatch, tmp_path):
 
     monkeypatch.setattr(pooch.core, "choose_downloader", lambda *_, **__: download)
     monkeypatch.setattr(pooch, "os_cache", lambda _: tmp_path)
-    monkeypatch.setattr(command, "WELL_LOG_URL", "stand-in://well_log.txt")
-    monkeypatch.setattr(command, "WELL_LOG_SHA256", hashlib.sha256(b"1\n2\n").hexdigest())
+    monkeypatch.setattr(published, "WELL_LOG_URL", "stand-in://well_log.txt")
+    monkeypatch.setattr(published, "WELL_LOG_SHA256", hashlib.sha256(b"1\n2\n").hexdigest())
     return served
 
 
 def test_the_download_is_kept(origin):
-    assert command.fetch_well_log().read_bytes() == b"1\n2\n"
+    assert published.fetch_well_log().read_bytes() == b"1\n2\n"
     origin["content"] = ConnectionError()
-    assert command.fetch_well_log().read_bytes() == b"1\n2\n"
+    assert published.fetch_well_log().read_bytes() == b"1\n2\n"
 
 
 @pytest.mark.parametrize(
@@ -43,14 +43,14 @@ def test_the_download_is_kept(origin):
 def test_a_bad_download_is_refused(origin, content, cause, tmp_path):
     origin["content"] = content
     with pytest.raises(ValueError, match=f"{cause}.*--data"):
-        command.fetch_well_log()
+        published.fetch_well_log()
     assert not list(tmp_path.iterdir())
 
 
 def test_well_log(shared):
     path = shared / "data/changepoints/well_log.txt"
-    assert hashlib.sha256(path.read_bytes()).hexdigest() == command.WELL_LOG_SHA256
-    scores = well_log(np.loadtxt(path)).scores.set_index(["setting", "method"])
+    assert hashlib.sha256(path.read_bytes()).hexdigest() == published.WELL_LOG_SHA256
+    scores = well_log(np.loadtxt(path)).scores.pivot_table("value", ["setting", "method"], "metric")
     # These counts were also found by an independent implementation.
     counts = scores.loc["well-log", ["changepoints", "false"]]
     assert counts.loc["robust-published"].tolist() == [34, 14]
@@ -70,7 +70,7 @@ def test_ar_outliers(tmp_path):
     ]
     assert main(words) == 0
     results = pd.read_csv(tmp_path / "results.csv")
-    assert list(results) == ["setting", "method", "metric", "mean", "se"]
+    assert list(results)[:5] == ["setting", "method", "metric", "mean", "se"]
     f1 = results[results["metric"] == "f1"].set_index("method")["mean"]
     assert f1["robust-published"] == 1 > f1["standard"]
     assert "Reproduced" in (tmp_path / "report.html").read_text()
@@ -81,13 +81,13 @@ def test_london_finds_a_planted_charge():
     nox = np.random.default_rng(0).normal(size=(60, 2))
     nox[30:] -= 8
     distances = np.array([[0.0, 15.0], [15.0, 0.0]])
-    scores = london(nox, days, distances, distances).scores.set_index("method")
+    scores = london(nox, days, distances, distances).scores.pivot_table("value", "method", "metric")
     assert scores.loc["robust-default", "days-from-charge"] == 0
 
 
 def test_distances_follow_the_series_own_order_of_sites(tmp_path):
     (tmp_path / "km.csv").write_text("c,a,b\n0,2,1\n2,0,3\n1,3,0\n")
-    distances = command._distances(tmp_path / "km.csv", ["a", "b", "c"])
+    distances = published._distances(tmp_path / "km.csv", ["a", "b", "c"])
     assert distances.tolist() == [[0, 3, 2], [3, 0, 1], [2, 1, 0]]
 
 

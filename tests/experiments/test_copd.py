@@ -9,7 +9,6 @@ from sklearn.linear_model import LogisticRegression
 from marblr import Stream
 from marblr.cli.main import main
 from marblr.files.cohorts import read_cohort
-from marblr.reports.reproduction import findings
 from marblr.validation.experiments.feng2022 import copd, copd_scores
 from marblr.validation.experiments.feng2022.baselines import Locked
 from marblr.validation.experiments.feng2022.cohort import simulate_copd_cohort
@@ -50,7 +49,7 @@ def test_a_batch_is_predicted_before_it_is_learnt():
             self._theta = self._theta + len(outcomes)
 
         def predict(self, features):
-            return self._theta
+            return np.repeat(self._theta, len(features))
 
     stream = Stream(np.ones((25, 1)), np.zeros(25), np.arange(25) // 10)
     seen = copd.predict_then_learn(Counter(np.zeros(1)), stream)[0]
@@ -101,7 +100,7 @@ def test_the_simulated_study_says_so_everywhere(monkeypatch):
         f"simulated-{name}" for name in ("recalibration", "revision", "ensemble")
     ]
     assert "simulated" in found.design
-    assert "simulated" in findings(found)[0].text
+    assert "simulated" in str(found.claims[0])
     assert found.summary.query("metric == 'auc'")["se"].gt(0).all()
 
 

@@ -10,7 +10,6 @@ from sklearn.metrics import roc_auc_score
 from marblr import MarBLR, run_filter
 from marblr.cli.main import main
 from marblr.inference.logistic.mixture.online import OnlineFilter
-from marblr.reports.reproduction import findings
 from marblr.validation.experiments.feng2022 import scenarios
 from marblr.validation.experiments.feng2022.baselines import Adam, CumulativeFit, Locked
 from marblr.validation.experiments.feng2022.copd import predict_then_learn
@@ -23,7 +22,6 @@ from marblr.validation.experiments.feng2022.replicate import (
     run_replicate,
 )
 from marblr.validation.experiments.feng2022.scenarios import SCENARIOS, draw_trial
-from marblr.validation.experiments.feng2022.trees import fit_trees
 from marblr.validation.experiments.results import KEYS, Reproduction
 from marblr.validation.regret.bounds import theorem_5
 
@@ -45,17 +43,6 @@ def test_the_drift_follows_the_protocol():
         own = rows.group == group
         fit = LogisticRegression(alpha=0).fit(rows.x[own], rows.outcomes[own])
         assert fit.coef_[0] == pytest.approx(beta, abs=0.05)  # four standard errors
-
-
-@pytest.mark.parametrize("rows", [2, 3, 200])
-def test_exported_trees_score_as_lightgbm_does(rows):
-    """With two or three rows, some trees stop short of four leaves."""
-    rng = np.random.default_rng(rows)
-    x, new = rng.normal(size=(rows, 3)).round(1), rng.normal(size=(3000, 3)).round(1)
-    score = fit_trees(x, np.arange(rows) % 2.0, trees=400)
-    in_parts = np.hstack([score(part) for part in np.split(new, 3)])
-    assert score(new) == pytest.approx(in_parts, abs=1e-12)
-    assert np.ptp(in_parts) > 1
 
 
 def test_each_row_is_learnt_once_and_no_exam_comes_late(trial):
@@ -159,13 +146,12 @@ def test_the_scores_match_their_definitions(trial):
     assert eci_against_truth(np.full(4, 0.5), np.full(4, 0.6)) == pytest.approx(1)
 
 
-@pytest.mark.parametrize(("mean", "tone"), [(0.77, "good"), (0.70, "bad")])
-def test_a_published_figure_outside_our_spread_is_reported(mean, tone):
+@pytest.mark.parametrize(("mean", "holds"), [(0.77, True), (0.70, False)])
+def test_a_published_figure_outside_our_spread_is_reported(mean, holds):
     scores = pd.DataFrame({"replicate": range(21), "value": mean + np.linspace(-0.02, 0.02, 21)})
     scores[KEYS] = "initial-shift", "locked", "auc"
-    nothing = pd.DataFrame(columns=["setting"])
-    (verdict,) = findings(Reproduction("scenario-2", "", scores, nothing, nothing))
-    assert verdict.tone == tone
+    (claim,) = Reproduction("scenario-2", "", scores).claims
+    assert claim.holds is holds
 
 
 def test_the_command_writes_every_method(tmp_path, monkeypatch):

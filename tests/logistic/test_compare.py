@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -133,6 +134,31 @@ def test_anyones_filter_is_judged_and_failures_are_kept(model, stream, tmp_path)
     assert "&lt;b&gt;out of cheese" in check.save(tmp_path).read_text()
 
 
+class InPlace:
+    """Works on the arrays that the model gives it, and reads the prior again at every batch."""
+
+    def __init__(self, model, own=lambda array: array):
+        self.model, self.mean, self.cov = model, own(model.theta_init), own(model.sigma_init)
+
+    def predict(self, features):
+        return expit(features @ self.mean)
+
+    def update(self, features, outcomes):
+        risk = self.predict(features)
+        self.cov += 0.1 * self.model.sigma_init
+        information = (features.T * risk * (1 - risk)) @ features
+        self.cov[:] = np.linalg.inv(np.linalg.inv(self.cov) + information)
+        self.mean += self.cov @ features.T @ (outcomes - risk)
+
+
+def test_a_filter_that_works_in_place_harms_nobody(model, stream):
+    careful = {"careful": partial(InPlace, own=np.copy), "mixture": "mixture"}
+    check = mb.compare(model, stream, filters={"in place": InPlace} | careful)
+    assert model.theta_init.tolist() == [0, 1]
+    assert check.verdicts["mixture"].status == "agrees"
+    xr.testing.assert_equal(check.results["in place"], check.results["careful"])
+
+
 MONTHS = pd.date_range("2024-01-01", periods=3, freq="MS")
 
 
@@ -199,6 +225,19 @@ def test_the_command_chooses_a_prior_or_takes_one(risks_file, tmp_path, capsys):
     assert main([*risks_file, "--prior-sd", "0.5", "2", "--alpha", "0"]) == 0
     model = json.loads((tmp_path / "summary.json").read_text())["model"]
     assert (model["name"], model["sigma_init"]) == ("BLR", [[0.25, 0], [0, 4]])
+
+
+def test_a_prior_given_in_full_is_not_searched_for(risks_file, monkeypatch, capsys):
+    monkeypatch.setattr("marblr.revision.bank.favoured_prior", None)
+    assert main([*risks_file, "--theta-init", "0", "1", "--prior-sd", "1", "--alpha", "0"]) == 0
+    assert "Prior (as given)" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("command", ["compare", "check", "reproduce well-log", "detect none.csv"])
+def test_an_output_folder_that_is_a_file_is_refused_first(command, tmp_path, capsys):
+    (tmp_path / "taken").touch()
+    assert main([*command.split(), "--out", str(tmp_path / "taken" / "new")]) == 2
+    assert "is a file" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +10,7 @@ from scipy.special import expit
 import marblr as mb
 
 ROWS = np.array([[1, 0.5], [1, -1], [1, 2]])
+SERIES_MODEL = mb.changepoints.ChangepointModel(mb.changepoints.Constant())
 MONTHS = pd.Categorical(["Jan", "Feb", "Feb"], ["Jan", "Feb"], ordered=True)
 
 
@@ -36,11 +40,63 @@ MONTHS = pd.Categorical(["Jan", "Feb", "Feb"], ["Jan", "Feb"], ordered=True)
         (lambda: mb.sample(*mb.example(), draws=0), "draws"),
         (lambda: mb.compare(*mb.example(), reference="oracle"), "reference must be"),
         (lambda: mb.compare(*mb.example(), filters=["kalman"]), "filter 'kalman'"),
+        (lambda: mb.compare(*mb.example(), tolerance=0.1), "tolerance must be"),
+        (lambda: mb.compare(*mb.example(), keep=8), "keep does not apply to a MarBLR"),
+        (lambda: mb.compare(SERIES_MODEL, [1, 2], effort=2), "effort does not apply"),
+        (lambda: mb.run_filter(*mb.example(), runs=2), "runs does not apply"),
+        (lambda: mb.run_filter(*mb.example(), "grid", particles=9), "particles does not apply"),
+        (lambda: mb.run_filter(*mb.example(), "smc", max_work=9), "max_work does not apply"),
+        (lambda: mb.smooth(*mb.example(), "grid", paths=9), "paths does not apply"),
+        (lambda: mb.run_filter(SERIES_MODEL, mb.example()[1]), "must be a MarBLR"),
     ],
 )
 def test_bad_input_is_named(build, message):
     with pytest.raises(ValueError, match=message):
         build()
+
+
+@pytest.mark.parametrize(
+    "again", [lambda x: x, copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))]
+)
+def test_models_and_streams_cannot_be_changed(model, stream, again):
+    model, stream = again(model), again(stream)
+    for array in (
+        model.theta_init,
+        model.sigma_init,
+        model.scale,
+        stream.outcomes,
+        *stream.batches,
+    ):
+        with pytest.raises(ValueError, match="read-only"):
+            array *= 2
+    for owner, name in ((model, "alpha"), (stream, "outcomes"), (again(SERIES_MODEL), "hazard")):
+        with pytest.raises(AttributeError, match="immutable"):
+            setattr(owner, name, 0.5)
+
+
+def test_the_callers_arrays_stay_the_callers():
+    mean, variance = np.array([0.0, 1.0]), np.ones(2)
+    model, segment = mb.BLR(mean, np.eye(2)), mb.changepoints.Trend(variance=variance)
+    mean[0] = variance[0] = 5
+    assert (model.theta_init[0], segment.design(1).prior_variance[0]) == (0, 1)
+
+
+@pytest.mark.parametrize("method", ["draw_path", "to_pymc", "simulate"])
+def test_a_subclass_that_inference_would_ignore_is_refused(stream, method):
+    other = type("Other", (mb.MarBLR,), {method: lambda *_: None})([0, 1], np.eye(2))
+    for use in (mb.compare, mb.run_filter, mb.smooth, mb.sample, mb.calibrate):
+        with pytest.raises(ValueError, match=f"Other overrides {method}"):
+            use(other, stream)
+    with pytest.raises(ValueError, match="overrides"):
+        mb.Reviser(other)
+
+
+def test_a_subclass_that_only_fills_in_the_numbers_is_welcome(stream):
+    class Unit(mb.BLR):
+        def __init__(self):
+            super().__init__([0, 1], np.eye(2))
+
+    assert mb.run_filter(Unit(), stream).equals(mb.run_filter(mb.BLR([0, 1], np.eye(2)), stream))
 
 
 def test_batches_are_sorted_and_rows_keep_their_order():

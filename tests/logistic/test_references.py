@@ -223,3 +223,14 @@ def test_diagnosis_is_not_fooled(stream):
     assert not mb.diagnose(posterior.isel(chain=[0])).converged
     assert not mb.diagnose(posterior * 0).converged
     assert not mb.diagnose(posterior.assign(theta=posterior.theta + posterior.chain)).converged
+
+
+def test_diagnosis_sees_the_shifts_when_only_the_last_batch_is_kept(model, stream):
+    draws = mb.sample(model, stream, seed=0, warmup=100, last_only=True)
+    assert mb.diagnose(draws).converged
+    posterior = draws["posterior"].to_dataset()
+    stuck = posterior.assign(shift=0 * posterior["shift"] + (posterior["chain"] > 1))
+    for kept in (stuck, stuck.isel(batch=-1)):
+        assert not mb.diagnose(kept).converged
+    draws["sample_stats"]["n_shifts"] += posterior["chain"]
+    assert not mb.diagnose(draws).converged

@@ -18,6 +18,7 @@ from marblr.support.arrays import Floats, Ints, count_at_least
 PEAK_INFLUENCE = 2.5
 # Further out than this, every point is equally an outlier, and rounding would start to matter.
 _FURTHEST = 1e4
+# Past this many points, a series is treated as no longer: see `default_model`.
 _LONG = 5000
 
 
@@ -56,6 +57,7 @@ def _summarise(column: Floats) -> tuple[float, float, float]:
         size = max(abs(low), abs(high))
         if high / 2 - low / 2 > 4 * np.spacing(size):
             tame = np.clip(column, low, high) / size
+            # At least a fifth counts as noise, or a smooth column would shrink the others away.
             return size * tame.mean(), size * tame.std(), max(_noise(tame) / tame.std(), 0.2)
     return column[0], 0.0, 1.0
 
@@ -99,7 +101,9 @@ def default_model(
         copies: how many times over the sites repeat the same noise, from 1 up to `sites`.
     """
     sites = count_at_least("sites", sites, 1)
+    # Over the whole series, a line may rise by about √150 ≈ 12 noise SDs.
     slope = 150 / count_at_least("length", length, 1) ** 2
+    # a₀ = 0.5 is worth one point. The rougher a model, the higher the floor under its noise.
     segments = (
         Constant(a0=0.5, b0=0.2, variance=7),
         Trend(a0=0.5, b0=0.5, variance=(7, slope)),
@@ -108,6 +112,7 @@ def default_model(
     # About five changes are expected. But whatever the models miss adds up with the series' length
     # and width, so the evidence asked of a change grows with both.
     evidence = np.log(2 + length / 5) + min(length, _LONG) / 250
+    # Past 700 nats, the hazard would underflow.
     evidence = min(evidence * max(np.cbrt(sites), copies), 700)
     beta = robust / (sites * PEAK_INFLUENCE**2)
     return ChangepointModel(segments, np.exp(-evidence), beta_run=beta, beta_param=beta)

@@ -21,6 +21,7 @@ from marblr.inference.changepoint.recursion.state import (
 from marblr.models.changepoint import LARGEST_VALUE, ChangepointModel, as_series
 from marblr.support.arrays import Floats, Ints, count_at_least
 from marblr.support.compiled import Held, kernel
+from marblr.support.frozen import refuse_overrides
 from marblr.support.progress import progress_bar, short_calls
 
 KEEP, WINDOW = 64, 32
@@ -64,8 +65,7 @@ class ChangepointFilter:
         window: int = WINDOW,
         sweeps: int = 1,
     ) -> None:
-        if not isinstance(model, ChangepointModel):
-            raise ValueError(f"model must be a ChangepointModel, but is a {type(model).__name__}")
+        refuse_overrides(model, ChangepointModel, "simulate")
         self.model, self.sites = model, sites
         self.keep = count_at_least("keep", keep, 1)
         self.sweeps = count_at_least("sweeps", sweeps, 1)

@@ -34,7 +34,7 @@ def beta_from_influence(distance: float, sites: int = 1) -> float:
 
 
 def outlier_bound(model: ChangepointModel, least_variance: float, sites: int = 1) -> float:
-    """A floor under the odds that a run grows rather than ends, whatever the next point is.
+    """Theorem 1: a floor under the odds that a run grows rather than ends, whatever comes next.
 
         odds ≥ (1 − H)/H × exp(−I_run/(1 + β)) / mean over models of exp(c₀^β/β − I₀/(1 + β))
 
@@ -59,7 +59,7 @@ def outlier_bound(model: ChangepointModel, least_variance: float, sites: int = 1
 
 
 class BetaTuner:
-    """Runs a robust filter, and descends its absolute one-step forecast error in log β.
+    """Descends a filter's absolute forecast error L by (10): log β ← log β − γ ∂ log L / ∂ log β.
 
     At the start of each block of points the filter is copied, with each positive β nudged up and
     down. The copies' errors over the block give a gradient, so the cost is up to five filters.

@@ -1,7 +1,5 @@
 """`run_filter`: the posterior after each batch, by a fast filter or an exact reference."""
 
-from typing import Any
-
 import numpy as np
 import xarray as xr
 
@@ -9,11 +7,13 @@ from marblr.inference.logistic.mixture.engine import Outputs, advance
 from marblr.inference.logistic.mixture.settings import NAMED, FilterSettings, settings_for
 from marblr.inference.logistic.mixture.state import CAPACITY, initial_state, typed_axes
 from marblr.inference.logistic.results import label_results
-from marblr.models.logistic import MarBLR
+from marblr.models.logistic import MarBLR, batches_of
 from marblr.models.stream import Stream
-from marblr.support.arrays import Floats, Seed
+from marblr.support.arrays import Floats, Seed, options_for
 from marblr.support.memory import require_memory
 from marblr.support.progress import WORK_PER_CALL, progress_bar
+
+_OPTIONS = {"grid": ("max_work",), "smc": ("particles", "runs", "cores")}
 
 
 def run_filter(
@@ -23,7 +23,10 @@ def run_filter(
     *,
     seed: Seed = 0,
     progress: bool = True,
-    **options: Any,
+    particles: int | None = None,
+    runs: int | None = None,
+    cores: int | None = None,
+    max_work: float | None = None,
 ) -> xr.Dataset:
     """The posterior of θ_t given batches 1 to t, for every t.
 
@@ -31,25 +34,26 @@ def run_filter(
         method: a fast filter ("mixture", "paper" or `FilterSettings`) or an exact reference
             ("grid" for d ≤ 2, "smc" for any d).
         seed: for "smc"; the other methods draw nothing.
-        options: `particles`, `runs` and `cores` for "smc", `max_work` for "grid".
+        particles, runs, cores: for "smc". By default 8 runs of 2,048, on all cores.
+        max_work: for "grid", the most likelihood terms in one pass. By default 2e11.
 
     Returns:
         `theta_mean` (batch, coef), `theta_cov` (batch, coef, coef2), `shift_prob` (batch),
         `log_evidence` (batch) and `risk` (row). A row's risk uses earlier batches only.
         The references add `theta_quantile`, and "smc" adds standard errors named `*_se`.
     """
+    if not isinstance(method, FilterSettings) and method not in (*NAMED, *_OPTIONS):
+        raise ValueError(f"method must be 'mixture', 'paper', 'grid' or 'smc', but is {method!r}")
+    given = {"particles": particles, "runs": runs, "cores": cores, "max_work": max_work}
+    options = options_for(f"method {method!r}", _OPTIONS.get(str(method), ()), **given)
     if method == "grid":
-        from marblr.inference.logistic.exact.grid.solve import filter_on_grid
+        from marblr.inference.logistic.exact.grid.solve import Grid
 
-        return filter_on_grid(model, stream, progress=progress, **options)
+        return Grid(model, stream, progress, **options).solve()
     if method == "smc":
         from marblr.inference.logistic.exact.samplers.smc import filter_by_smc
 
         return filter_by_smc(model, stream, seed=seed, progress=progress, **options)
-    if not isinstance(method, FilterSettings) and method not in NAMED:
-        raise ValueError(f"method must be 'mixture', 'paper', 'grid' or 'smc', but is {method!r}")
-    if options:
-        raise ValueError(f"the fast filters take no option {next(iter(options))!r}")
     arrays = _run_engine(model, stream, settings_for(method), progress)
     return label_results(stream, arrays, method=str(method))
 
@@ -57,7 +61,7 @@ def run_filter(
 def _run_engine(
     model: MarBLR, stream: Stream, settings: FilterSettings, progress: bool
 ) -> dict[str, Floats]:
-    features, outcomes, offsets = model.batches_of(stream)
+    features, outcomes, offsets = batches_of(model, stream)
     n_batches, d = stream.n_batches, model.d
     require_memory(
         8 * n_batches * d * d, "a covariance for each batch", "use fewer batches, or OnlineFilter"
@@ -77,9 +81,21 @@ def _run_engine(
         first = 0
         while first < n_batches:
             stop = min(int(np.searchsorted(work, work[first] + WORK_PER_CALL)), n_batches)
-            outputs = Outputs(risk, summary[first:stop], mean[first:stop], cov[first:stop])
-            marks = offsets[first : stop + 1]
-            advance(state, features, outcomes, marks, model.alpha, outputs, axes)
+            # The stream is read-only, and the engine is compiled for writable arrays.
+            rows, marks = (
+                slice(offsets[first], offsets[stop]),
+                offsets[first : stop + 1] - offsets[first],
+            )
+            outputs = Outputs(risk[rows], summary[first:stop], mean[first:stop], cov[first:stop])
+            advance(
+                state,
+                features[rows].copy(),
+                outcomes[rows].copy(),
+                marks,
+                model.alpha,
+                outputs,
+                axes,
+            )
             bar.update(stop - first)
             first = stop
 
@@ -91,5 +107,5 @@ def _run_engine(
         "theta_cov": cov,
         "shift_prob": summary[:, 1],
         "log_evidence": summary[:, 0],
-        "risk": risk,
+        "risk": stream.to_input_order(risk),
     }

@@ -8,12 +8,13 @@ import xarray as xr
 from scipy.special import ndtr
 
 from marblr.models.stream import Stream
-from marblr.support.arrays import Floats
+from marblr.support.arrays import Floats, Ints
 
 # Quantiles are kept at probabilities that are evenly spaced on the normal scale.
 NORMAL_SCORES = np.linspace(-3, 3, 61)
 LEVELS: Floats = ndtr(NORMAL_SCORES)
 
+_ALL = slice(None)
 _DIMENSIONS = {
     "theta_mean": ("batch", "coef"),
     "theta_cov": ("batch", "coef", "coef2"),
@@ -24,20 +25,23 @@ _DIMENSIONS = {
 }
 
 
-def label_results(stream: Stream, arrays: dict[str, Floats], **attrs: Any) -> xr.Dataset:
-    """A Dataset of `arrays`, whose risks come in time order and leave in the input's.
+def label_results(
+    stream: Stream, arrays: dict[str, Floats], at: Ints | slice = _ALL, **attrs: Any
+) -> xr.Dataset:
+    """A Dataset of `arrays`, whose risks must be in the input's order.
 
     A name that ends in `_se` is the standard error of the variable that it starts with.
     One that ends in `_runs` holds that variable for each independent run, on a last axis.
+    `at` holds the positions of the batches, if the arrays do not cover all.
     """
     variables = {}
     for name, values in arrays.items():
         dims = _DIMENSIONS[name.removesuffix("_se").removesuffix("_runs")]
         if name.endswith("_runs"):
             dims = (*dims, "run")
-        variables[name] = (dims, stream.to_input_order(values) if "row" in dims else values)
+        variables[name] = (dims, values)
     names = list(stream.coef_names)
-    coords: dict[str, Any] = {"batch": stream.labels, "coef": names, "coef2": names}
+    coords: dict[str, Any] = {"batch": stream.labels[at], "coef": names, "coef2": names}
     if "theta_quantile" in arrays:
         coords["level"] = LEVELS
     return xr.Dataset(variables, coords, attrs)

@@ -7,9 +7,9 @@ import xarray as xr
 
 from marblr.inference.logistic.exact.samplers.mcmc import Sampler, warmup_rounds
 from marblr.inference.logistic.exact.samplers.paths import Paths, take_paths, write_paths
-from marblr.models.logistic import BLR, MarBLR
+from marblr.models.logistic import BLR, MarBLR, batches_of
 from marblr.models.stream import Stream
-from marblr.support.arrays import Seed, count_at_least
+from marblr.support.arrays import Rng, Seed, count_at_least
 from marblr.support.memory import require_memory
 from marblr.support.threads import Tick, map_on_threads, usable_cores
 
@@ -48,16 +48,15 @@ def sample(
     """
     if method not in METHODS:
         raise ValueError(f"method must be 'default', 'gibbs' or 'pymc', but is {method!r}")
-    model.batches_of(stream)
+    batches_of(model, stream)
     if warmup is None:
         warmup = 100 if model.is_static and method == "default" else 500
     for name, value in (("draws", draws), ("chains", chains), ("thin", thin)):
         count_at_least(name, value, 1)
     count_at_least("warmup", warmup, 0)
-    kept = 1 if last_only or isinstance(model, BLR) else stream.n_batches
-    held = (
-        4 * thin * (1 if isinstance(model, BLR) else stream.n_batches) if method == "pymc" else kept
-    )
+    whole = 1 if isinstance(model, BLR) else stream.n_batches
+    kept = 1 if last_only else whole
+    held = 4 * thin * whole if method == "pymc" else kept
     require_memory(
         chains * draws * held * (8 * model.d + 1),
         f"{chains} chains of {draws:,} draws",
@@ -78,7 +77,7 @@ def sample(
 
     store = _Draws(model, stream.n_batches, (chains, draws, kept), thin)
 
-    def run_chain(job: tuple[int, np.random.Generator], tick: Tick) -> None:
+    def run_chain(job: tuple[int, Rng], tick: Tick) -> None:
         sampler = Sampler(model, stream, method == "gibbs", job[1])
         for iterations in warmup_rounds(warmup):
             sampler.warm_up(iterations, tick)
@@ -116,7 +115,7 @@ class _Draws:
             done += size
             tick(size)
 
-    def _keep(self, paths: Paths, to: tuple[int, slice], rng: np.random.Generator) -> None:
+    def _keep(self, paths: Paths, to: tuple[int, slice], rng: Rng) -> None:
         first = self.n_batches - self.shift.shape[2]
         write_paths(paths, self.model, first, self.theta[to], self.shift[to])
         self.n_shifts[to] = paths.n_segments - 1

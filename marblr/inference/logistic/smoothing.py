@@ -6,18 +6,15 @@ the components of the filtered mixture f_t, in which case θ_t is Gaussian. Comp
 Gaussians, without their skew.
 """
 
-from typing import Any
-
 import numpy as np
 import xarray as xr
 
-from marblr.inference.logistic.mixture.online import Components
-from marblr.inference.logistic.mixture.quantiles import component_history
-from marblr.inference.logistic.mixture.settings import FilterSettings, settings_for
+from marblr.inference.logistic.mixture.online import Components, OnlineFilter
+from marblr.inference.logistic.mixture.settings import FilterSettings
 from marblr.inference.logistic.results import label_results, stack_records, summarise_points
-from marblr.models.logistic import MarBLR
+from marblr.models.logistic import MarBLR, batches_of
 from marblr.models.stream import Stream
-from marblr.support.arrays import Floats, Ints, Seed, choose_rows, count_at_least
+from marblr.support.arrays import Floats, Ints, Rng, Seed, choose_rows, count_at_least, options_for
 from marblr.support.progress import progress_bar
 
 
@@ -26,31 +23,37 @@ def smooth(
     stream: Stream,
     method: str | FilterSettings = "mixture",
     *,
-    paths: int = 4000,
+    paths: int | None = None,
     seed: Seed = 0,
     progress: bool = True,
-    **options: Any,
+    max_work: float | None = None,
 ) -> xr.Dataset:
     """What `sample` estimates, from a fast filter or, with `method="grid"`, exactly.
+
+    Args:
+        paths: for a fast filter, 4,000 by default.
+        max_work: for "grid", as in `run_filter`.
 
     Returns:
         `theta_mean`, `theta_cov`, `theta_quantile` and `shift_prob`, given all the batches. From
         a fast filter they are averages over `paths` simulated paths, so a mean has a Monte Carlo
         error of 1/√paths posterior SDs.
     """
+    allowed = ["max_work" if method == "grid" else "paths"]
+    options = options_for(f"method {method!r}", allowed, paths=paths, max_work=max_work)
     if method == "grid":
-        from marblr.inference.logistic.exact.grid.solve import smooth_on_grid
+        from marblr.inference.logistic.exact.grid.solve import Grid
 
-        return smooth_on_grid(model, stream, progress=progress, **options)
-    if options:
-        raise ValueError(f"the fast smoothers take no option {next(iter(options))!r}")
-    settings, rng = settings_for(method), np.random.default_rng(seed)
-    equal = np.full(count_at_least("paths", paths, 2), 1 / paths)
+        return Grid(model, stream, progress, **options).solve(smooth=True)
+    batches, online = batches_of(model, stream), OnlineFilter(model, method)
+    rng, paths = np.random.default_rng(seed), count_at_least("paths", options.get("paths", 4000), 2)
+    equal = np.full(paths, 1 / paths)
     records = []
     with progress_bar(2 * stream.n_batches, "smoothing", show=progress) as bar:
         history = []
-        for mixture in component_history(model, stream, settings):
-            history.append(mixture)
+        for batch in batches.each():
+            online.update(*batch)
+            history.append(online.components)
             bar.update()
         last = history.pop()
         chosen = choose_rows(np.exp(last.log_weight)[:, None] * np.ones(paths), rng)
@@ -59,7 +62,7 @@ def smooth(
             record = summarise_points(theta, equal)
             shift_prob = model.alpha
             if not model.is_static:
-                shift_prob = _step_back(model, settings, mixture, theta, rng)
+                shift_prob = _step_back(model, online.settings, mixture, theta, rng)
             records.append(record | {"shift_prob": shift_prob})
             bar.update()
     records.append(summarise_points(theta, equal) | {"shift_prob": 0.0})
@@ -71,7 +74,7 @@ def _step_back(
     settings: FilterSettings,
     mixture: Components,
     theta: Floats,
-    rng: np.random.Generator,
+    rng: Rng,
 ) -> float:
     """Take each path back one batch in place; return the probability that it had shifted."""
     cov = mixture.cov
@@ -101,7 +104,7 @@ def _log_normal(gaps: Floats, cov: Floats) -> Floats:
     return density
 
 
-def _noise(cov: Floats, chosen: Ints, rng: np.random.Generator) -> Floats:
+def _noise(cov: Floats, chosen: Ints, rng: Rng) -> Floats:
     normal = rng.standard_normal((len(chosen), cov.shape[-1]))
     noise: Floats = np.einsum("pij,pj->pi", np.linalg.cholesky(cov)[chosen], normal)
     return noise

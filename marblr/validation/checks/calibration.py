@@ -5,6 +5,7 @@ true value of any quantity is as likely to fall at one rank among its draws as a
 Ranks of θ alone cannot tell the posterior from the prior, so the log likelihood is ranked too.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -16,11 +17,11 @@ from scipy.special import eval_sh_legendre
 
 from marblr.inference.logistic.filtering import run_filter
 from marblr.inference.logistic.results import NORMAL_SCORES, standard_deviations
-from marblr.inference.logistic.sampling import METHODS
-from marblr.models.logistic import MarBLR, Simulation, log_likelihood
+from marblr.inference.logistic.sampling import METHODS, sample
+from marblr.models.logistic import MarBLR, Simulation, batches_of, log_likelihood
 from marblr.models.stream import Stream
-from marblr.support.arrays import Floats, count_at_least
-from marblr.validation.checks.outcomes import DrawFunction, Outcome, own_sampler
+from marblr.support.arrays import Floats, Rng, count_at_least
+from marblr.validation.checks.outcomes import Outcome
 from marblr.validation.comparison.contenders import (
     Contender,
     contender_name,
@@ -28,6 +29,8 @@ from marblr.validation.comparison.contenders import (
     run_contender,
 )
 from marblr.validation.runner.runner import Runner
+
+type DrawFunction = Callable[[MarBLR, Stream, Rng], xr.DataTree]
 
 _DRAWS = 100
 _DEGREES = np.arange(1, 5)
@@ -87,12 +90,11 @@ def calibrate(
         sampler: in place of `method`, a function of (model, stream, rng) that returns nearly
             independent draws as `sample` does.
     """
-    model.batches_of(design)
+    batches_of(model, design)
     count_at_least("replicates", replicates, 20)
     name = contender_name(sampler or method)
     if sampler is None and isinstance(method, str) and method in METHODS:
-        thin = 3 if method == "default" else 8
-        sampler = own_sampler(method, _DRAWS, 1, thin=thin, warmup=300 if method == "pymc" else 50)
+        sampler = partial(_own_draws, method)
     elif sampler is None and name not in ("grid", "smc"):
         name_contenders(method)
     task = partial(_rank_sampler, sampler) if sampler else partial(_rank_filter, method)
@@ -100,6 +102,13 @@ def calibrate(
         task, {name: (model, design)}, replicates=replicates, seed=seed, label=f"calibrating {name}"
     )
     return Calibration(name, study.results.drop(columns=["setting", "replicate"]), study.failures)
+
+
+def _own_draws(method: str, model: MarBLR, stream: Stream, rng: Rng) -> xr.DataTree:
+    thin, warmup = 3 if method == "default" else 8, 300 if method == "pymc" else 50
+    return sample(
+        model, stream, _DRAWS, 1, rng, method, warmup=warmup, thin=thin, cores=1, progress=False
+    )
 
 
 def _rank_sampler(
@@ -148,9 +157,7 @@ def _rank_filter(
     return _ranks(quantities, rng)
 
 
-def _filtered(
-    method: Contender, model: MarBLR, truth: Simulation, rng: np.random.Generator
-) -> xr.Dataset:
+def _filtered(method: Contender, model: MarBLR, truth: Simulation, rng: Rng) -> xr.Dataset:
     if isinstance(method, str) and method in ("grid", "smc"):
         options = {"particles": 512, "runs": 2, "cores": 1} if method == "smc" else {}
         return run_filter(model, truth.stream, method, seed=rng, progress=False, **options)
@@ -160,7 +167,7 @@ def _filtered(
     return run.result
 
 
-def _ranks(quantities: dict[str, Floats], rng: np.random.Generator) -> pd.DataFrame:
+def _ranks(quantities: dict[str, Floats], rng: Rng) -> pd.DataFrame:
     """Where each first value falls among the rest, with ties broken at random."""
     ranks = {}
     for name, values in quantities.items():

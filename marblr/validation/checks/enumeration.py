@@ -13,7 +13,7 @@ from scipy.stats import qmc
 
 from marblr.models.logistic import MarBLR, log_likelihood
 from marblr.models.stream import Stream
-from marblr.support.arrays import Floats, Seed
+from marblr.support.arrays import Floats, Rng, Seed
 from marblr.validation.checks.outcomes import Estimate, Estimates, chain_mean, mean_of_runs
 
 MAX_BATCHES = 8
@@ -48,9 +48,7 @@ def estimates_from_smoother(smoothed: xr.Dataset) -> Estimates:
     return {name: Estimate(float(value)) for name, value in values.items()}
 
 
-def _integrate(
-    model: MarBLR, stream: Stream, points: int, rng: np.random.Generator
-) -> dict[str, Floats]:
+def _integrate(model: MarBLR, stream: Stream, points: int, rng: Rng) -> dict[str, Floats]:
     n_batches, patterns = stream.n_batches, _patterns(stream.n_batches)
     uniform = qmc.Sobol(n_batches * model.d, rng=rng).random(points).clip(1e-12)
     steps = ndtri(uniform).reshape(points, n_batches, model.d) @ model.scale.T

@@ -1,19 +1,11 @@
 """What the checks share: estimates with Monte Carlo errors, and the test that two agree."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import xarray as xr
 from scipy import stats
 
-from marblr.inference.logistic.sampling import sample
-from marblr.models.logistic import MarBLR
-from marblr.models.stream import Stream
 from marblr.support.arrays import Floats
-
-type DrawFunction = Callable[[MarBLR, Stream, np.random.Generator], xr.DataTree]
 
 # A right method fails one check by chance about this often.
 FALSE_ALARM = 2e-4
@@ -46,10 +38,6 @@ class Estimate(NamedTuple):
 type Estimates = dict[str, Estimate]
 
 
-def own_sampler(method: str, draws: int, chains: int, **options: Any) -> DrawFunction:
-    return partial(_draw, method=method, draws=draws, chains=chains, **options)
-
-
 def chain_mean(values: Floats) -> Estimate:
     """The mean of (chain, draw) values, with its error from 40 batch means."""
     means = np.array([part.mean() for part in np.array_split(values.ravel(), 40)])
@@ -73,9 +61,3 @@ def agreement(check: str, subject: str, first: Estimates, second: Estimates) -> 
     worst = int(p_values.argmin())
     detail = f"worst of {len(names)}: {names[worst]}, {distance[worst]:.1f} errors apart"
     return Outcome(check, subject, np.minimum(p_values[worst] * len(names), 1), detail)
-
-
-def _draw(
-    model: MarBLR, stream: Stream, rng: np.random.Generator, method: str, **options: Any
-) -> xr.DataTree:
-    return sample(model, stream, seed=rng, method=method, cores=1, progress=False, **options)

@@ -12,6 +12,7 @@ from marblr.inference.logistic.smoothing import smooth
 from marblr.models.examples import simulate_scores
 from marblr.models.logistic import BLR, MarBLR
 from marblr.models.stream import Stream
+from marblr.support.arrays import Rng
 from marblr.validation.checks.calibration import Calibration, calibrate
 from marblr.validation.checks.enumeration import (
     enumerate_shifts,
@@ -87,6 +88,6 @@ def _geweke_task(setting: tuple[MarBLR, str], seed: np.random.SeedSequence) -> p
     return pd.DataFrame([geweke_test(model, simulate_scores(5, 2, seed=rng), kernel, seed=rng)])
 
 
-def _shifting_stream(n_batches: int, batch_size: int, rng: np.random.Generator) -> Stream:
+def _shifting_stream(n_batches: int, batch_size: int, rng: Rng) -> Stream:
     theta = np.where(np.arange(n_batches)[:, None] < 3, [-0.5, 1.0], [1.5, 0.5])
     return simulate_scores(n_batches, batch_size, theta=theta, seed=rng)

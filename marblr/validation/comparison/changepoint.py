@@ -8,10 +8,12 @@ The first two are total variation distances between posteriors over run length a
 """
 
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from numpy.typing import ArrayLike
 
 from marblr.inference.changepoint.exact.filter import beta_posteriors, exact_filter, needs_sampling
@@ -19,12 +21,14 @@ from marblr.inference.changepoint.filtering import FilteredSeries, filter_change
 from marblr.inference.changepoint.online import KEEP, WINDOW, ChangepointFilter
 from marblr.inference.changepoint.posterior import Segment, elbo
 from marblr.models.changepoint import ChangepointModel, as_series, deepest_lag, lagged_values
-from marblr.support.arrays import Floats, Seed, count_at_least
+from marblr.support.arrays import Floats, Rng, Seed, count_at_least
+from marblr.validation.comparison.verdicts import Status, Tolerance, Verdict, status_of
 
-type Verdict = Literal["close", "noticeable", "far", "unresolved"]
-
-# Bounds on the mean total variation over time.
-CLOSE, FAR = 0.02, 0.1
+_FORMAT = {"format": "marblr-changepoint-comparison", "version": 2}
+_REMEDIES = {
+    "pruning": "keeping more run lengths shrinks it",
+    "variational": "one normal-inverse-gamma cannot follow a β-posterior with several modes",
+}
 UNPRUNED_POINTS = 5000
 # Beyond this, SMC needs more particles than a comparison can wait for.
 MOST_SAMPLED_COEFFICIENTS = 20
@@ -43,15 +47,24 @@ class Gap(NamedTuple):
     fast: FilteredSeries
     reference: FilteredSeries
     distance: Floats
+    tolerance: float
     reference_error: float = 0.0
 
     @property
-    def verdict(self) -> Verdict:
-        """The band that the mean distance is in, unless the reference's error could move it out."""
-        mean, error = self.distance.mean(), self.reference_error
-        low, high = np.searchsorted([CLOSE, FAR], [mean - error, mean + error])
-        bands: tuple[Verdict, ...] = ("close", "noticeable", "far")
-        return bands[int(low)] if low == high else "unresolved"
+    def verdict(self) -> Status:
+        return status_of(self.distance.mean() - self.tolerance, self.reference_error)
+
+    @property
+    def reason(self) -> str:
+        same = np.array_equal(self.fast.changepoints, self.reference.changepoints)
+        found = (
+            f"its total variation from the reference ({self.reference_name}) averages "
+            f"{self.distance.mean():.2g} and peaks at {self.distance.max():.2g}, "
+            f"with {'the same' if same else 'other'} changepoints"
+        )
+        if self.verdict == "inconclusive":
+            return f"{found}; the reference's own error is {self.reference_error:.2g}"
+        return found if self.verdict == "agrees" else f"{found}; {_REMEDIES[self.source]}"
 
     def to_dict(self) -> dict[str, Any]:
         change = np.abs(self.fast.smoothed_change_prob - self.reference.smoothed_change_prob)
@@ -71,10 +84,11 @@ class Gap(NamedTuple):
 
 
 @dataclass(frozen=True, repr=False)
-class ChangepointComparison:
+class ChangepointFindings:
     """The errors of one filter on one series.
 
     Attributes:
+        verdicts: on "pruning" and, if the filter makes a variational fit, on "variational".
         variational: None if the filter makes no variational fit, or the model is too large.
         parameters: a row for each of the longest segments. `kl` is KL(fit ‖ exact) in nats, and
             `mean_error` the largest error of a coefficient's mean, in the fit's own scale.
@@ -84,10 +98,63 @@ class ChangepointComparison:
     model: ChangepointModel
     series: Floats
     keep: int
+    tolerance: Tolerance
+    verdicts: dict[str, Verdict]
     pruning: Gap
     variational: Gap | None
     parameters: pd.DataFrame
     notes: list[str]
+
+    @classmethod
+    def measure(
+        cls,
+        model: ChangepointModel,
+        series: ArrayLike,
+        *,
+        tolerance: Tolerance,
+        seed: Seed,
+        progress: bool,
+        keep: int = KEEP,
+        window: int = WINDOW,
+        sweeps: int = 1,
+        exact_points: int | None = None,
+    ) -> Self:
+        """See `marblr.compare`."""
+        values, rng, notes = as_series(series), np.random.default_rng(seed), []
+        sites, limit = values.shape[1], tolerance.total_variation
+        online = ChangepointFilter(model, sites, keep=keep, window=window, sweeps=sweeps)
+        if np.isnan(values).all():
+            raise ValueError("every value of the series is missing")
+        if len(values) > (longest := int(UNPRUNED_POINTS / np.sqrt(sites))):
+            notes.append(f"Only the first {longest:,} points are compared: the cost is quadratic.")
+            values = values[:longest]
+
+        run = partial(filter_changepoints, model, window=window, sweeps=sweeps, progress=progress)
+        fast, unpruned = run(values, keep=keep), run(values, keep=None)
+        distance = total_variation(fast, unpruned)
+        pruning = Gap("pruning", "all run lengths", 0, fast, unpruned, distance, limit)
+        verdicts, designs = (
+            {"pruning": Verdict(pruning.verdict, pruning.reason)},
+            model.designs(sites),
+        )
+        fit, parameters = None, pd.DataFrame()
+        if model.beta_param == 0:
+            notes.append("beta_param is 0, so there is no variational error: unpruned is exact.")
+        elif (p := max(len(design.prior_mean) for design in designs)) > MOST_SAMPLED_COEFFICIENTS:
+            size = f"a model has {p} coefficients, and the limit is {MOST_SAMPLED_COEFFICIENTS}"
+            verdicts["variational"] = Verdict("inconclusive", f"it was not measured, as {size}")
+        else:
+            if exact_points is None:
+                exact_points = 8 if sites > 1 or any(map(needs_sampling, designs)) else 30
+            first = _excerpt_start(values, fast, count_at_least("exact_points", exact_points, 2))
+            excerpt = values[first : first + exact_points]
+            answer, check, method = exact_filter(model, excerpt, seed=rng, progress=progress)
+            fitted, error = run(excerpt, keep=None), float(total_variation(check, answer).mean())
+            distance = total_variation(fitted, answer)
+            fit = Gap("variational", method, first, fitted, answer, distance, limit, error)
+            verdicts["variational"] = Verdict(fit.verdict, fit.reason)
+            parameters = _parameter_errors(online, values, fast, rng)
+        return cls(model, values, keep, tolerance, verdicts, pruning, fit, parameters, notes)
 
     @property
     def gaps(self) -> list[Gap]:
@@ -111,10 +178,11 @@ class ChangepointComparison:
 
     def to_dict(self) -> dict[str, Any]:
         return {
-            "format": "marblr-changepoint-comparison",
-            "version": 1,
+            **_FORMAT,
             "model": repr(self.model),
             "keep": self.keep,
+            "tolerance": {"total_variation": self.tolerance.total_variation},
+            "verdicts": {name: verdict._asdict() for name, verdict in self.verdicts.items()},
             "discarded_mass": float(self.pruning.fast.discarded.sum()),
             "pruning": self.pruning.to_dict(),
             "variational": self.variational.to_dict() if self.variational else None,
@@ -122,63 +190,20 @@ class ChangepointComparison:
             "notes": self.notes,
         }
 
-    def __repr__(self) -> str:
-        tables = [table for table in (self.table, self.parameters) if len(table)]
-        shown = [table.to_string(index=False, float_format="{:.2g}".format) for table in tables]
-        return "\n\n".join([f"{self.model}, keeping {self.keep} run lengths", *shown, *self.notes])
+    @property
+    def heading(self) -> str:
+        return f"{self.model}, keeping {self.keep} run lengths"
 
-
-def compare_changepoints(
-    model: ChangepointModel,
-    series: ArrayLike,
-    *,
-    seed: Seed = 0,
-    keep: int = KEEP,
-    window: int = WINDOW,
-    sweeps: int = 1,
-    exact_points: int | None = None,
-) -> ChangepointComparison:
-    """Measure the pruning error and the variational error of a filter on this series.
-
-    Args:
-        keep, window, sweeps: as for `filter_changepoints`.
-        exact_points: the length of the excerpt, about the first changepoint, that is filtered with
-            exact β-posteriors. By default 30 for one site and quadrature, and otherwise 8.
-    """
-    values, rng, notes = as_series(series), np.random.default_rng(seed), []
-    sites = values.shape[1]
-    online = ChangepointFilter(model, sites, keep=keep, window=window, sweeps=sweeps)
-    if np.isnan(values).all():
-        raise ValueError("every value of the series is missing")
-    if len(values) > (longest := int(UNPRUNED_POINTS / np.sqrt(sites))):
-        notes.append(f"Only the first {longest:,} points are compared: the cost is quadratic.")
-        values = values[:longest]
-
-    def run(part: Floats, slots: int | None) -> FilteredSeries:
-        return filter_changepoints(model, part, keep=slots, window=window, sweeps=sweeps)
-
-    fast, unpruned = run(values, keep), run(values, None)
-    pruning = Gap("pruning", "all run lengths", 0, fast, unpruned, total_variation(fast, unpruned))
-    designs = model.designs(sites)
-    variational, parameters = None, pd.DataFrame()
-    if model.beta_param == 0:
-        notes.append("beta_param is 0, so there is no variational error: unpruned is exact.")
-    elif (p := max(len(design.prior_mean) for design in designs)) > MOST_SAMPLED_COEFFICIENTS:
-        notes.append(
-            f"The variational error was not measured: a model has {p} coefficients, "
-            f"and the exact reference takes {MOST_SAMPLED_COEFFICIENTS}."
-        )
-    else:
-        if exact_points is None:
-            exact_points = 8 if sites > 1 or any(map(needs_sampling, designs)) else 30
-        first = _excerpt_start(values, fast, count_at_least("exact_points", exact_points, 2))
-        excerpt = values[first : first + exact_points]
-        answer, check, method = exact_filter(model, excerpt, seed=rng)
-        fitted, error = run(excerpt, None), float(total_variation(check, answer).mean())
-        distance = total_variation(fitted, answer)
-        variational = Gap("variational", method, first, fitted, answer, distance, error)
-        parameters = _parameter_errors(online, values, fast, rng)
-    return ChangepointComparison(model, values, keep, pruning, variational, parameters, notes)
+    def to_datatree(self) -> xr.DataTree:
+        """A group for each source of error, with the total variation at each row."""
+        groups = {
+            gap.source: xr.Dataset(
+                {"total_variation": ("row", gap.distance)},
+                {"row": range(gap.first, gap.first + len(gap.distance))},
+            )
+            for gap in self.gaps
+        }
+        return xr.DataTree.from_dict({"/": xr.Dataset(attrs=_FORMAT), **groups})
 
 
 def total_variation(some: FilteredSeries, every: FilteredSeries) -> Floats:
@@ -200,7 +225,7 @@ def _excerpt_start(values: Floats, fast: FilteredSeries, points: int) -> int:
 
 
 def _parameter_errors(
-    online: ChangepointFilter, values: Floats, fast: FilteredSeries, rng: np.random.Generator
+    online: ChangepointFilter, values: Floats, fast: FilteredSeries, rng: Rng
 ) -> pd.DataFrame:
     """Rerun the filter, stopping to look at each of the longest MAP segments as it ends."""
     model, designs = online.model, online.model.designs(online.sites)

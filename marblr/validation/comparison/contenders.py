@@ -1,41 +1,23 @@
 """The filters under test: marblr's own, a user's class, or moments computed elsewhere."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import NamedTuple, Protocol, cast
+from functools import partial
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from marblr.inference.logistic.filtering import run_filter
-from marblr.inference.logistic.mixture.quantiles import component_history, mixture_quantiles
+from marblr.inference.logistic.mixture.online import OnlineFilter
 from marblr.inference.logistic.mixture.settings import NAMED, FilterSettings
+from marblr.inference.logistic.protocol import Filter, step_through
 from marblr.inference.logistic.results import NORMAL_SCORES, label_results, standard_deviations
 from marblr.models.logistic import MarBLR
 from marblr.models.stream import Stream
-from marblr.support.arrays import Floats, finite_array
-
-
-class Filter(Protocol):
-    """What a user's filter must offer. Its class is called with the model to make one.
-
-    `mean` (d,) and `cov` (d, d) are read after each update, and so is `shift_prob` if it exists.
-    """
-
-    @property
-    def mean(self) -> ArrayLike: ...
-
-    @property
-    def cov(self) -> ArrayLike: ...
-
-    def predict(self, features: Floats) -> ArrayLike:
-        """The risk of each row of the next batch."""
-
-    def update(self, features: Floats, outcomes: Floats) -> float | None:
-        """Learn from the next batch. Return its log evidence, or None."""
+from marblr.support.arrays import finite_array
 
 
 @dataclass(frozen=True)
@@ -94,61 +76,43 @@ def contender_name(contender: object) -> str:
 def run_contender(contender: Contender, model: MarBLR, stream: Stream) -> Run:
     """Run a filter. Whatever goes wrong inside it is recorded, so that others can go on."""
     try:
-        if isinstance(contender, str | FilterSettings):
-            return _run_own(contender, model, stream)
-        start = time.perf_counter()
         if isinstance(contender, xr.Dataset):
             names = Moments.__dataclass_fields__.keys() & contender.keys()
             contender = Moments(**{name: contender[name].values for name in names})
         if isinstance(contender, Moments):
-            return Run(_labelled(contender, stream))
-        moments = _step_through(contender(model), stream)
-        seconds = time.perf_counter() - start
-        return Run(_labelled(moments, stream), seconds)
+            return Run(_labelled(vars(contender), stream))
+        if isinstance(contender, str | FilterSettings):
+            contender = partial(OnlineFilter, method=contender)
+            _record(contender(model), stream.prefix(1))  # so that compiling is not timed
+        return _record(contender(model.lend()), stream)
     except Exception as error:
         return Run(None, failure=": ".join([type(error).__name__, *str(error).splitlines()[:1]]))
 
 
-def _run_own(method: str | FilterSettings, model: MarBLR, stream: Stream) -> Run:
-    run_filter(model, stream.prefix(1), method)  # so that compiling is not timed
-    start = time.perf_counter()
-    result = run_filter(model, stream, method)
-    seconds = time.perf_counter() - start
-    quantiles = [mixture_quantiles(each) for each in component_history(model, stream, method)]
+def _record(online: Filter, stream: Stream) -> Run:
+    found: dict[str, list[Any]] = defaultdict(list)
+    seconds, start = 0.0, time.perf_counter()
+    for risk, log_evidence in step_through(online, stream):
+        seconds += time.perf_counter() - start
+        found["risk"].extend(risk)
+        found["log_evidence"].append(log_evidence)
+        found["shift_prob"].append(getattr(online, "shift_prob", None))
+        found["theta_mean"].append(np.array(online.mean))
+        found["theta_cov"].append(np.array(online.cov))
+        found["theta_quantile"].append(online.quantiles if type(online) is OnlineFilter else None)
+        start = time.perf_counter()
+    given = {name: each for name, each in found.items() if any(x is not None for x in each)}
     return Run(
-        result.merge(label_results(stream, {"theta_quantile": np.array(quantiles)})), seconds
+        _labelled(given | {"risk": stream.to_input_order(np.array(found["risk"]))}, stream), seconds
     )
 
 
-def _step_through(online: Filter, stream: Stream) -> Moments:
-    features, outcomes, offsets = stream.batches
-    means, covs, shift_probs, log_evidences, risks = [], [], [], [], []
-    for first, stop in pairwise(offsets):
-        # Copies, in both directions: a filter may reuse its arrays or write to ours.
-        risks.append(np.array(online.predict(features[first:stop].copy()), ndmin=1))
-        log_evidences.append(
-            online.update(features[first:stop].copy(), outcomes[first:stop].copy())
-        )
-        means.append(np.array(online.mean))
-        covs.append(np.array(online.cov))
-        shift_probs.append(getattr(online, "shift_prob", None))
-
-    def if_given(values: list[float | None]) -> Floats | None:
-        return None if all(value is None for value in values) else np.array(values, dtype=float)
-
-    risk = np.concatenate(risks)
-    if risk.shape != (stream.n_rows,):
-        raise ValueError("predict must return one risk for each row")
-    optional = if_given(shift_probs), if_given(log_evidences), stream.to_input_order(risk)
-    return Moments(means, covs, *optional)
-
-
-def _labelled(moments: Moments, stream: Stream) -> xr.Dataset:
-    """Checked moments, with the quantiles of a Gaussian."""
+def _labelled(answers: Mapping[str, ArrayLike | None], stream: Stream) -> xr.Dataset:
+    """Checked answers, with the quantiles of a Gaussian if they have none."""
     t, d = stream.n_batches, stream.d
     shapes = {"theta_mean": (t, d), "theta_cov": (t, d, d), "risk": (stream.n_rows,)}
-    arrays = {}
-    for name, given in vars(moments).items():
+    shapes["theta_quantile"], arrays = (t, d, len(NORMAL_SCORES)), {}
+    for name, given in answers.items():
         if given is None:
             continue
         shape = shapes.get(name, (t,))
@@ -160,7 +124,7 @@ def _labelled(moments: Moments, stream: Stream) -> xr.Dataset:
     if (np.einsum("tii->ti", arrays["theta_cov"]) <= 0).any():
         raise ValueError("theta_cov must have positive variances")
     sd = standard_deviations(arrays["theta_cov"])
-    arrays["theta_quantile"] = arrays["theta_mean"][..., None] + sd[..., None] * NORMAL_SCORES
-    if "risk" in arrays:
-        arrays["risk"] = arrays["risk"][stream.order]
+    arrays.setdefault(
+        "theta_quantile", arrays["theta_mean"][..., None] + sd[..., None] * NORMAL_SCORES
+    )
     return label_results(stream, arrays)

@@ -1,7 +1,7 @@
 """Fast filters beside an exact reference, like with like."""
 
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -9,15 +9,17 @@ import xarray as xr
 
 from marblr.inference.logistic.filtering import run_filter
 from marblr.inference.logistic.mixture.settings import PAPER, from_paper_to_mixture
-from marblr.models.logistic import MarBLR
+from marblr.models.logistic import MarBLR, batches_of
 from marblr.models.stream import Stream
 from marblr.support.arrays import Seed, number_within
+from marblr.support.text import with_error
 from marblr.validation.comparison.contenders import Contenders, Run, name_contenders, run_contender
 from marblr.validation.comparison.errors import measure_errors
 from marblr.validation.comparison.references import Reference, run_reference
-from marblr.validation.comparison.verdicts import Tolerance, Verdict, judge, with_error
+from marblr.validation.comparison.verdicts import Tolerance, Verdict, judge
 from marblr.validation.regret.regrets import TypeIRegret, type_i_regret
 
+_FORMAT = {"format": "marblr-comparison", "version": 1}
 # Each measure's heading, and how many digits it deserves.
 MEASURES = {
     "mean_error": ("mean error (SDs)", 2),
@@ -31,7 +33,7 @@ MEASURES = {
 
 
 @dataclass(frozen=True, repr=False)
-class FilterComparison:
+class LogisticFindings:
     """How far each filter is from the exact posterior.
 
     Attributes:
@@ -51,6 +53,57 @@ class FilterComparison:
     errors: dict[str, xr.Dataset]
     regrets: dict[str, TypeIRegret]
     attribution: pd.DataFrame
+    notes: list[str]
+
+    @classmethod
+    def measure(
+        cls,
+        model: MarBLR,
+        stream: Stream,
+        *,
+        tolerance: Tolerance,
+        seed: Seed,
+        progress: bool,
+        filters: Contenders = ("mixture", "paper"),
+        reference: str = "auto",
+        effort: float | None = None,
+    ) -> Self:
+        """See `marblr.compare`."""
+        batches_of(model, stream)
+        contenders = name_contenders(filters)
+        efforts = (1, 3) if effort is None else (number_within("effort", effort, 0),)
+        runs = {name: run_contender(each, model, stream) for name, each in contenders.items()}
+        results = {name: run.result for name, run in runs.items() if run.result is not None}
+
+        rng = np.random.default_rng(seed)
+        for attempt in efforts:
+            exact = run_reference(model, stream, reference, rng, effort=attempt, progress=progress)
+            errors = {
+                name: measure_errors(fast, exact.result, stream) for name, fast in results.items()
+            }
+            verdicts = {
+                name: judge(errors[name], tolerance, exact.converged)
+                if name in errors
+                else Verdict("failed", run.failure)
+                for name, run in runs.items()
+            }
+            if all(verdict.status != "inconclusive" for verdict in verdicts.values()):
+                break
+            # Where particles have lost their way, chains are the better second try.
+            lost = reference == "auto" and not exact.converged
+            reference = "mcmc" if lost else exact.method
+
+        regrets = {
+            name: type_i_regret(model, stream, fast["log_evidence"].values)
+            for name, fast in results.items()
+            if "log_evidence" in fast
+        }
+        has_paper = any(isinstance(c := contenders[name], str) and c == "paper" for name in results)
+        attribution = attribute_error(model, stream, exact.result) if has_paper else pd.DataFrame()
+        notes = [f"{name}: {found}" for name, found in regrets.items() if found.breaches.size]
+        return cls(
+            model, stream, exact, tolerance, verdicts, runs, errors, regrets, attribution, notes
+        )
 
     @property
     def results(self) -> dict[str, xr.Dataset]:
@@ -77,8 +130,7 @@ class FilterComparison:
         """The verdicts and overall figures in plain types, as `summary.json` holds them."""
         model, stream, reference = self.model, self.stream, self.reference
         return {
-            "format": "marblr-comparison",
-            "version": 1,
+            **_FORMAT,
             "stream": {
                 "source": stream.source,
                 "rows": stream.n_rows,
@@ -116,64 +168,20 @@ class FilterComparison:
             if measure in errors
         }
 
-    def __repr__(self) -> str:
-        lines = [
-            f"Reference: {self.reference.description} ({self.reference.seconds:.1f} s)",
-            "",
-            self.table.to_string(),
-            "",
-            *(f"{name} {verdict}." for name, verdict in self.verdicts.items()),
-            *(f"{name}: {found}" for name, found in self.regrets.items() if found.breaches.size),
-        ]
-        return "\n".join(lines)
+    @property
+    def heading(self) -> str:
+        return f"Reference: {self.reference.description} ({self.reference.seconds:.1f} s)"
 
-
-def compare_filters(
-    model: MarBLR,
-    stream: Stream,
-    *,
-    filters: Contenders = ("mixture", "paper"),
-    reference: str = "auto",
-    tolerance: Tolerance | None = None,
-    effort: float | None = None,
-    seed: Seed = 0,
-    progress: bool = True,
-) -> FilterComparison:
-    """See `marblr.compare`."""
-    model.batches_of(stream)
-    contenders, tolerance = name_contenders(filters), tolerance or Tolerance()
-    efforts = (1, 3) if effort is None else (number_within("effort", effort, 0),)
-    runs = {name: run_contender(each, model, stream) for name, each in contenders.items()}
-    results = {name: run.result for name, run in runs.items() if run.result is not None}
-
-    rng = np.random.default_rng(seed)
-    for attempt in efforts:
-        exact = run_reference(model, stream, reference, rng, effort=attempt, progress=progress)
-        errors = {
-            name: measure_errors(fast, exact.result, stream) for name, fast in results.items()
-        }
-        verdicts = {
-            name: judge(errors[name], tolerance, exact.converged)
-            if name in errors
-            else Verdict("failed", run.failure)
-            for name, run in runs.items()
-        }
-        if all(verdict.status != "inconclusive" for verdict in verdicts.values()):
-            break
-        # Where particles have lost their way, chains are the better second try.
-        lost = reference == "auto" and not exact.converged
-        reference = "mcmc" if lost else exact.method
-
-    regrets = {
-        name: type_i_regret(model, stream, fast["log_evidence"].values)
-        for name, fast in results.items()
-        if "log_evidence" in fast
-    }
-    has_paper = any(isinstance(c := contenders[name], str) and c == "paper" for name in results)
-    attribution = attribute_error(model, stream, exact.result) if has_paper else pd.DataFrame()
-    return FilterComparison(
-        model, stream, exact, tolerance, verdicts, runs, errors, regrets, attribution
-    )
+    def to_datatree(self) -> xr.DataTree:
+        """The groups `reference`, `filters` and `errors`; the last two have a `filter` axis."""
+        groups = {"reference": self.reference.result.drop_dims("run", errors="ignore")}
+        for group, members in (("filters", self.results), ("errors", self.errors)):
+            if members:
+                axis = xr.DataArray(list(members), dims="filter", name="filter")
+                groups[group] = xr.concat(members.values(), axis, combine_attrs="drop")
+        if self.stream.labels.dtype == object:
+            groups = {k: v.assign_coords(batch=v["batch"].astype(str)) for k, v in groups.items()}
+        return xr.DataTree.from_dict({"/": xr.Dataset(attrs=_FORMAT), **groups})
 
 
 def attribute_error(model: MarBLR, stream: Stream, exact: xr.Dataset) -> pd.DataFrame:

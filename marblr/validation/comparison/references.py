@@ -12,6 +12,7 @@ from marblr.inference.logistic.results import pool_runs, stack_records, summaris
 from marblr.inference.logistic.sampling import sample
 from marblr.models.logistic import MarBLR
 from marblr.models.stream import Stream
+from marblr.support.arrays import Rng
 from marblr.support.progress import progress_bar
 from marblr.validation.diagnostics import MAX_RHAT, diagnose
 
@@ -19,7 +20,10 @@ METHODS = ("auto", "grid", "smc", "mcmc")
 # In likelihood terms of about a nanosecond: work that the grid is always allowed, since it has
 # no Monte Carlo error, and the most that any reference is allowed.
 _QUICK_WORK, _MOST_WORK = 2e10, 3e11
+# Eight runs give a Monte Carlo error that is itself good to about a quarter.
 _RUNS, _CHECKPOINTS = 8, 6
+# For each run. Together they bring a mean's Monte Carlo error to about 0.01 posterior SDs.
+_PARTICLES, _DRAWS = 2048, 750
 
 
 class Reference(NamedTuple):
@@ -36,7 +40,7 @@ def run_reference(
     model: MarBLR,
     stream: Stream,
     method: str,
-    rng: np.random.Generator,
+    rng: Rng,
     *,
     effort: float = 1.0,
     progress: bool = True,
@@ -53,7 +57,7 @@ def _run(
     model: MarBLR,
     stream: Stream,
     method: str,
-    rng: np.random.Generator,
+    rng: Rng,
     effort: float,
     progress: bool,
 ) -> Reference:
@@ -69,20 +73,20 @@ def _run(
         except GridRefusal:
             method = "smc" if smc_work < _MOST_WORK else "mcmc"
     if method == "mcmc":
-        return _mcmc_on_prefixes(model, stream, max(round(750 * effort), 4), rng, progress)
-    particles = max(round(2048 * effort), 8 * model.d)
+        return _mcmc_on_prefixes(model, stream, max(round(_DRAWS * effort), 4), rng, progress)
+    particles = max(round(_PARTICLES * effort), 8 * model.d)
     options = {"particles": particles, "runs": _RUNS}
     return _from_smc(run_filter(model, stream, "smc", seed=rng, progress=progress, **options))
 
 
 def _smc_work(model: MarBLR, stream: Stream) -> float:
-    """A rough count, for each particle: rows are reread as d grows, and after every shift."""
+    """A rough count, fitted to timings: rows are reread as d grows, and after every shift."""
     rows = stream.n_rows * (3 + model.d) * np.sqrt(model.d)
     rejuvenations = 5 * model.d + 3 * model.alpha * stream.n_batches
     if not model.is_static:
         recent_rows = stream.n_rows * min(1, 6 / (model.alpha * stream.n_batches))
         rows += rejuvenations * (recent_rows * (3 + model.d) + 200 * (model.d + 4) ** 2)
-    return float(2048 * _RUNS * (rows + 200 * stream.n_batches))
+    return float(_PARTICLES * _RUNS * (rows + 200 * stream.n_batches))
 
 
 def _from_grid(result: xr.Dataset) -> Reference:
@@ -101,7 +105,7 @@ def _from_smc(result: xr.Dataset) -> Reference:
 
 
 def _mcmc_on_prefixes(
-    model: MarBLR, stream: Stream, draws: int, rng: np.random.Generator, progress: bool
+    model: MarBLR, stream: Stream, draws: int, rng: Rng, progress: bool
 ) -> Reference:
     # Errors are often largest early on, so the checkpoints crowd there.
     spacing = np.linspace(0, 1, _CHECKPOINTS) ** 2
@@ -124,18 +128,11 @@ def _mcmc_on_prefixes(
             )
             bar.update()
     runs = [stack_records(chain) for chain in zip(*records, strict=True)]
-    labels = stream.labels[checkpoints]
-    at_checkpoints = Stream(
-        np.zeros((len(labels), model.d)),
-        np.zeros(len(labels)),
-        labels,
-        coef_names=stream.coef_names,
-    )
     rhat, ess = np.max([d.rhat for d in diagnoses]), np.min([d.ess for d in diagnoses])
     return Reference(
         "mcmc",
-        pool_runs(at_checkpoints, runs, method="mcmc", draws=draws),
+        pool_runs(stream, runs, at=checkpoints, method="mcmc", draws=draws),
         all(diagnosis.converged for diagnosis in diagnoses),
-        f"MCMC up to each of {len(labels)} checkpoints, {_RUNS} chains of {draws:,} draws; "
+        f"MCMC up to each of {len(checkpoints)} checkpoints, {_RUNS} chains of {draws:,} draws; "
         f"largest R-hat {rhat:.3f}, smallest ESS {ess:,.0f}",
     )

@@ -15,7 +15,7 @@ from marblr.inference.logistic.results import standard_deviations
 from marblr.models.examples import simulate_scores
 from marblr.models.logistic import MarBLR
 from marblr.models.stream import Stream
-from marblr.support.arrays import count_at_least, number_within
+from marblr.support.arrays import Rng, count_at_least, number_within
 from marblr.validation.comparison.contenders import (
     Contender,
     Contenders,
@@ -89,9 +89,7 @@ def sweep(
     return result.sel(filter=list(contenders)).assign_attrs(n_batches=n_batches)
 
 
-def simulate_regime(
-    regime: Regime, n_batches: int, rng: np.random.Generator
-) -> tuple[MarBLR, Stream]:
+def simulate_regime(regime: Regime, n_batches: int, rng: Rng) -> tuple[MarBLR, Stream]:
     start, sd = np.eye(regime.d)[1], regime.prior_sd
     theta = np.tile(start + min(sd, _TRUE_SD) * rng.standard_normal(regime.d), (n_batches, 1))
     theta[n_batches // 2 :] += regime.shift_size * rng.standard_normal(regime.d)

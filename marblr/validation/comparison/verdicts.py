@@ -1,13 +1,14 @@
-"""Turns errors into a verdict, allowing for the reference's own Monte Carlo error."""
+"""The verdicts of both families, which allow for the reference's own error."""
 
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 import numpy as np
-import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from marblr.support.arrays import number_within
+from marblr.support.text import label_text, with_error
 
 type Status = Literal["agrees", "differs", "inconclusive", "failed"]
 
@@ -17,13 +18,15 @@ _MARGIN = 3
 
 @dataclass(frozen=True)
 class Tolerance:
-    """The errors that still count as agreement. All but the first hold at every batch.
+    """The errors that still count as agreement. Only `total_variation` bears on changepoints.
 
     Attributes:
-        average_mean, mean: the error of a coefficient's mean, in exact posterior SDs.
+        average_mean, mean: the error of a coefficient's mean in exact posterior SDs, on average
+            and at every batch. The next three hold at every batch too.
         sd_ratio: the factor by which an SD may be too large or too small.
         risk: the mean absolute error of a batch's risks.
         shift_prob: the absolute error of a shift probability.
+        total_variation: between posteriors over run length and model, on average over time.
     """
 
     average_mean: float = 0.1
@@ -31,6 +34,7 @@ class Tolerance:
     sd_ratio: float = 1.25
     risk: float = 0.02
     shift_prob: float = 0.15
+    total_variation: float = 0.02
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -43,6 +47,13 @@ class Verdict(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.status}: {self.reason}"
+
+
+def status_of(excess: ArrayLike, noise: ArrayLike) -> Status:
+    """For figures that lie `excess` above their tolerance, give or take `noise`."""
+    if np.greater(excess, noise).any():
+        return "differs"
+    return "agrees" if (np.add(excess, noise) <= 0).all() else "inconclusive"
 
 
 def judge(errors: xr.Dataset, tolerance: Tolerance, converged: bool) -> Verdict:
@@ -62,9 +73,9 @@ def judge(errors: xr.Dataset, tolerance: Tolerance, converged: bool) -> Verdict:
         excess, noise = value.values - limit, _MARGIN * se
         if name == "sd_ratio":
             excess, noise = abs(np.log(value.values)) - np.log(limit), noise / value.values
-        if (excess > noise).any():
+        if (status := status_of(excess, noise)) == "differs":
             beyond.append(_describe(wording, value, se, int(np.argmax(excess - noise))))
-        elif not (excess <= -noise).all():
+        elif status == "inconclusive":
             unsure.append(_describe(wording, value, se, int(np.argmax(excess + noise))))
     if beyond:
         return Verdict("differs", "; ".join(beyond))
@@ -80,26 +91,6 @@ def judge(errors: xr.Dataset, tolerance: Tolerance, converged: bool) -> Verdict:
     return Verdict("agrees", f"its means are {average} SDs off on average, and {worst}")
 
 
-def with_error(value: float, se: float, digits: int = 2) -> str:
-    """A figure to a few significant digits, with its Monte Carlo error if it has one."""
-    if np.isnan(value):
-        return "-"
-    if value == se == 0:
-        return "0"
-    places = max(digits - 1 - _magnitude(value), 0)
-    if se == 0:
-        return f"{value:.{places}f}"
-    places = max(places, -_magnitude(se))
-    return f"{value:.{places}f} ± {se:.{places}f}"
-
-
-def label_text(label: object) -> str:
-    """A batch's label as a person would write it."""
-    if isinstance(label, np.datetime64):
-        return str(pd.Timestamp(label)).removesuffix(" 00:00:00")
-    return str(label).removesuffix(".0") if isinstance(label, float) else str(label)
-
-
 def _describe(wording: str, value: xr.DataArray, se: np.ndarray, flat_index: int) -> str:
     index = np.unravel_index(flat_index, value.shape)
     place = {dim: value[dim].values[i] for dim, i in zip(value.dims, index, strict=True)}
@@ -107,7 +98,3 @@ def _describe(wording: str, value: xr.DataArray, se: np.ndarray, flat_index: int
     if "coef" in place:
         text += f" for {place['coef']}"
     return f"{text} at batch {label_text(place['batch'])}" if place else text
-
-
-def _magnitude(value: float) -> int:
-    return int(np.floor(np.log10(max(abs(value), 1e-6))))

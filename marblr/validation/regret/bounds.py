@@ -1,6 +1,6 @@
 """Bounds on the cumulative regret of exact inference, in nats (Feng et al. 2022, Appendix C).
 
-With S = Σ_init, ‖v‖²_S = v'S⁻¹v, G_t = Σ_i z_ti z_ti', and c = 1/4 bounding p(1 − p):
+With S = Σ_init, ‖v‖²_S = v'S⁻¹v, G_t = Σ_i z_ti z_ti', and c = 1/4 bounding p(1 − p) in (12):
 
 Type I      ½ log det(I + cS ΣG_t) + ½ α(T−1) log det(I + cδ²S Σ(t−1)G_t / (T−1))
 

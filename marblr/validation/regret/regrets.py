@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from marblr.models.logistic import MarBLR, log_likelihood
+from marblr.models.logistic import MarBLR, batches_of, log_likelihood
 from marblr.models.stream import Stream
 from marblr.support.arrays import Floats, Ints, finite_array
 from marblr.validation.fitting import maximum_likelihood
@@ -119,7 +119,7 @@ class TypeIIRegret:
 
 def type_i_regret(model: MarBLR, stream: Stream, log_evidence: ArrayLike) -> TypeIRegret:
     """Regret against θ_init after every batch, given the `log_evidence` of `run_filter`."""
-    features, outcomes, offsets = model.batches_of(stream)
+    features, outcomes, offsets = batches_of(model, stream)
     locked = np.add.reduceat(log_likelihood(outcomes, features @ model.theta_init), offsets[:-1])
     exposure = Exposure.after_each_batch(stream)
     r2 = exposure.valid_r2(model)
@@ -137,7 +137,7 @@ def type_ii_regret(
     model: MarBLR, stream: Stream, log_evidence: ArrayLike, shifts: ArrayLike = ()
 ) -> TypeIIRegret:
     """Regret against an oracle that refits at `shifts`, the positions of batches from 0."""
-    features, outcomes, offsets = model.batches_of(stream)
+    features, outcomes, offsets = batches_of(model, stream)
     loss = -_per_batch(log_evidence, stream).sum()
     edges = _segment_edges(shifts, stream.n_batches)
     fits = []

@@ -1,9 +1,9 @@
-"""The exact β-posterior of one segment, held as weighted parameter values.
+"""The exact β-posterior of one segment, (1) on the poster, held as weighted parameter values.
 
     π(w, s) ∝ prior(w, s) × exp Σ_i [(f_i^β − 1)/β − (2πs)^(−dβ/2) (1 + β)^(−d/2−1) + 1]
     f_i = N(y_i | X_i w, sI)
 
-Nothing here assumes that it is normal-inverse-gamma, or that it has one mode.
+Nothing assumes that it is normal-inverse-gamma or has one mode. `Cloud.score` integrates (6).
 """
 
 import math
@@ -13,7 +13,7 @@ import numpy as np
 
 from marblr.inference.changepoint.posterior import Segment
 from marblr.inference.changepoint.recursion.special import box_cox
-from marblr.support.arrays import Floats
+from marblr.support.arrays import Floats, Rng
 from marblr.support.compiled import kernel
 from marblr.support.fastmath import exp, log
 from marblr.support.progress import short_calls
@@ -43,7 +43,7 @@ class Cloud(NamedTuple):
     def effective_size(self) -> float:
         return float(1 / (self.weight @ self.weight))
 
-    def score(self, x: Floats, y: Floats, beta: float, rng: np.random.Generator) -> float:
+    def score(self, x: Floats, y: Floats, beta: float, rng: Rng) -> float:
         """The run-length score of y (site,) with regressors x (site, coefficient).
 
         ∫ f^(1+β) is by quadrature for one site, and by Monte Carlo for more.

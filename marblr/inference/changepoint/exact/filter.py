@@ -20,7 +20,7 @@ from marblr.inference.changepoint.posterior import Segment
 from marblr.inference.changepoint.recursion.state import new_record
 from marblr.models.changepoint import ChangepointModel, as_series, deepest_lag, lagged_values
 from marblr.models.segments import Design
-from marblr.support.arrays import Floats, Seed
+from marblr.support.arrays import Floats, Rng, Seed
 from marblr.support.progress import progress_bar
 
 LONGEST = 100
@@ -53,7 +53,9 @@ def beta_posteriors(
     return [by_quadrature(segment, beta, nodes, along) for nodes in sizes]
 
 
-def exact_filter(model: ChangepointModel, series: ArrayLike, *, seed: Seed = 0) -> ExactFilter:
+def exact_filter(
+    model: ChangepointModel, series: ArrayLike, *, seed: Seed = 0, progress: bool = True
+) -> ExactFilter:
     """Filter at most a hundred points with exact β-posteriors. It makes no forecasts."""
     values = as_series(series)
     if len(values) > LONGEST:
@@ -63,7 +65,7 @@ def exact_filter(model: ChangepointModel, series: ArrayLike, *, seed: Seed = 0) 
     scored, recent = lagged_values(values, deepest_lag(designs))
     times = np.flatnonzero(~np.isnan(scored).all(axis=1))
     scores = np.zeros((2, len(designs), len(times), len(times)))
-    with progress_bar(len(designs) * len(times), "exact filter") as bar:
+    with progress_bar(len(designs) * len(times), "exact filter", show=progress) as bar:
         for m, design in enumerate(designs):
             for first, start in enumerate(times):
                 segment = Segment.of(design, scored[start:], recent[start:])
@@ -74,9 +76,7 @@ def exact_filter(model: ChangepointModel, series: ArrayLike, *, seed: Seed = 0) 
     return ExactFilter(answer, check, " and ".join(sorted(methods, key=str.lower)))
 
 
-def _run_scores(
-    model: ChangepointModel, segment: Segment, rng: np.random.Generator
-) -> Iterator[list[float]]:
+def _run_scores(model: ChangepointModel, segment: Segment, rng: Rng) -> Iterator[list[float]]:
     """Each point's score given the segment's earlier points, from both posteriors."""
     clouds: list[Cloud] = []
     for n, seen in enumerate(segment.observed.astype(bool)):

@@ -1,7 +1,7 @@
 """Scoring a point, and the conjugate update, for all the runs of one model at once.
 
-Given NIG(m, V, a, b), e = y − Xm and S = I + XVX′, the predictive f is a Student-t with 2a degrees
-of freedom, location Xm and scale (b/a) S. With k = d/2,
+Given NIG(m, V, a, b), e = y − Xm and S = I + XVX′, the predictive (6) is a Student-t f with 2a
+degrees of freedom, location Xm and scale (b/a) S. With k = d/2,
 
     log f(y) = log Γ(a + k)/Γ(a) − k log 2πb − ½ log |S| − (a + k) log(1 + e′S⁻¹e / 2b)
     ∫ f^(1+β) = f(Xm)^β × Γ(a + k)/Γ(a) × Γ(η)/Γ(η + k),    η = a + β(a + k)

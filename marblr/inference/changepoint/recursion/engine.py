@@ -3,8 +3,8 @@
     W_t(run) = W_{t−1}(run) × (1 − H) × exp(score of y_t under the run)
     W_t(new run of model M) = Σ W_{t−1} × H / (number of models) × exp(score under M's prior)
 
-Replacing the sum by a maximum gives the MAP segmentation. When a model's slots are full, its
-lightest run makes way for the new one. What remains is the exact sum over fewer segmentations.
+This is (7) on the poster. A maximum in place of the sum gives the MAP segmentation. When a model's
+slots are full, its lightest run makes way: what remains is the exact sum over fewer segmentations.
 
 A time with nothing to score opens no run. Its hazard passes to the next time that is scored.
 """

@@ -1,4 +1,4 @@
-"""The β-posterior of every run, fitted by natural-gradient steps on the closed-form ELBO.
+"""The fit (9) of each run's β-posterior, by natural gradients of Theorem 2's closed-form ELBO.
 
 Under NIG(m, V, a, b), with k = dβ/2, e = y − Xm, S = I + βXVX′ and z = 1 + βe′S⁻¹e / 2b, a point
 adds to the ELBO

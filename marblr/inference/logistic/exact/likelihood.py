@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marblr.models.logistic import MarBLR
+from marblr.models.logistic import MarBLR, batches_of
 from marblr.models.stream import Stream
 from marblr.support.arrays import Floats
 from marblr.support.compiled import inner_kernel, kernel, subroutine
@@ -28,7 +28,7 @@ class Rows(NamedTuple):
 
 
 def whiten(model: MarBLR, stream: Stream, scale: Floats) -> Rows:
-    features, outcomes, _ = model.batches_of(stream)
+    features, outcomes, _ = batches_of(model, stream)
     columns = np.einsum("ij,jk->ki", features, scale, order="C")
     return Rows(columns, np.einsum("ij,j->i", features, model.theta_init), 2 * outcomes - 1)
 

@@ -40,8 +40,9 @@ from marblr.support.smallmatrix import copy_numbers, dot, multiply
 _MAX_MOVE, _MAX_COV_ERROR = 0.1, 0.015
 # A candidate is split if its skewness times the root of its relative weight is above this.
 _SPLIT_ABOVE = 0.3
-# Carrying skew is most of the work for a single row, so a row whose logit has less variance than
-# this ends it: the first for an unrolled d, the second for a larger one, where it is far dearer.
+# Most of the work for a single row is carrying the skew. Once a row's logit has a variance below
+# this, the belief is all but Gaussian and its skew is dropped. The first figure is for d ≤ 3; the
+# second is for larger d, where carrying costs far more.
 _MILD_VARIANCE = (5e-4, 0.02)
 # The parts have this share of the variance, and the outer two this weight each.
 _PART_VARIANCE = 0.7

@@ -19,13 +19,7 @@ from marblr.inference.logistic.mixture.tiles import (
 )
 from marblr.support.arrays import Floats
 from marblr.support.compiled import inner_kernel, kernel
-from marblr.support.smallmatrix import (
-    copy_numbers,
-    factorise,
-    invert,
-    multiply,
-    solve,
-)
+from marblr.support.smallmatrix import copy_numbers, factorise, invert, multiply, solve
 
 # Newton stops once its next step is this short, in squared posterior SDs, and takes that step.
 _TOLERANCE = 2e-4

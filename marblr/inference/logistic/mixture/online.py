@@ -14,10 +14,11 @@ from marblr.inference.logistic.mixture.engine import (
     predict,
     write_moments,
 )
+from marblr.inference.logistic.mixture.quantiles import mixture_quantiles
 from marblr.inference.logistic.mixture.settings import FilterSettings, settings_for
 from marblr.inference.logistic.mixture.state import initial_state, typed_axes, unpack
 from marblr.inference.logistic.mixture.tiles import fill_tiles, new_tiles
-from marblr.models.logistic import MarBLR
+from marblr.models.logistic import MarBLR, check_model
 from marblr.models.stream import binary_outcomes
 from marblr.support.arrays import Floats, finite_array, number_within
 from marblr.support.compiled import kernel
@@ -42,6 +43,7 @@ class OnlineFilter:
     """
 
     def __init__(self, model: MarBLR, method: str | FilterSettings = "mixture") -> None:
+        check_model(model)
         self.model = model
         self.settings = settings_for(method)
         self.state = initial_state(model, self.settings)
@@ -83,6 +85,10 @@ class OnlineFilter:
     def components(self) -> Components:
         count = int(self.state[at.COUNT])
         return Components(*(part[:count].copy() for part in _views(self.state, self.axes)))
+
+    @property
+    def quantiles(self) -> Floats:
+        return mixture_quantiles(*self.components)
 
     def restore(self, components: Components, n_batches: int, shift_prob: float) -> None:
         """Continue from where a filter with the same model and settings left off."""

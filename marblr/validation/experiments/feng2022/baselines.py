@@ -1,23 +1,10 @@
-"""The revisers that the paper compares BLR and MarBLR with. Like `OnlineFilter`, each has
-`predict`, `update` and `mean`."""
-
-from typing import Protocol
+"""The revisers that the paper compares BLR and MarBLR with. Each is a `Learner`."""
 
 import numpy as np
 from scipy.special import expit
 
 from marblr.support.arrays import Floats
 from marblr.validation.fitting import maximum_likelihood
-
-
-class Method(Protocol):
-    @property
-    def mean(self) -> Floats: ...
-
-    def predict(self, features: Floats) -> Floats: ...
-
-    def update(self, features: Floats, outcomes: Floats) -> float | None:
-        """Learn from a batch. A Bayesian method returns its log evidence."""
 
 
 class Locked:
@@ -71,10 +58,8 @@ class CumulativeFit(Locked):
     @property
     def mean(self) -> Floats:
         if self._unfitted >= self._every:
-            self._features, self._outcomes = (
-                [np.vstack(self._features)],
-                [np.hstack(self._outcomes)],
-            )
+            self._features[:] = [np.vstack(self._features)]
+            self._outcomes[:] = [np.hstack(self._outcomes)]
             fit = maximum_likelihood(self._features[0], self._outcomes[0], self._theta)
             self._theta, self._unfitted = self._theta if fit is None else fit, 0
         return self._theta

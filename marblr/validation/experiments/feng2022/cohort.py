@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from marblr.support.arrays import Floats, Seed, count_at_least
+from marblr.support.arrays import Floats, Rng, Seed, count_at_least
 
 ADMISSIONS, EVENTS = 108_000, 2_756
 REVISION_COVARIATES = ("age", "history_copd", "history_smoking")
@@ -100,7 +100,7 @@ def simulate_copd_cohort(rows: int = ADMISSIONS, seed: Seed = None) -> Cohort:
     return Cohort(time, predictors, outcomes, names, REVISION_COVARIATES, source, simulated=True)
 
 
-def _draw_ages(rows: int, rng: np.random.Generator) -> Floats:
+def _draw_ages(rows: int, rng: Rng) -> Floats:
     """Whole years, from the beta distribution with the published mean and SD."""
     span = _OLDEST - _YOUNGEST
     mean = (_AGE_MEAN - _YOUNGEST) / span

@@ -17,10 +17,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from marblr.inference.logistic.protocol import Learner, step_through
 from marblr.models.logistic import MarBLR
 from marblr.models.stream import Stream
 from marblr.support.arrays import Floats, count_at_least
-from marblr.validation.experiments.feng2022.baselines import Locked, Method
+from marblr.validation.experiments.feng2022.baselines import Locked
 from marblr.validation.experiments.feng2022.cohort import ADMISSIONS, Cohort, simulate_copd_cohort
 from marblr.validation.experiments.feng2022.copd_scores import score_stream
 from marblr.validation.experiments.feng2022.exact import ExactRun
@@ -146,7 +147,8 @@ def _analyse_all(plans: Iterable[_Plan], seed: int, runner: Runner) -> Reproduct
     paths = rows[is_path].filter(regex=f"^(setting|method|time|{COEF})")
     paths = paths.groupby(["setting", "method", "time"], sort=False).mean().reset_index()
     name = "copd" if plan.cohort.simulated else "own-cohort"
-    return Reproduction(name, _describe(plan, len(results), seed), scores, paths, failed)
+    design = _describe(plan, len(results), seed)
+    return Reproduction(name, design, scores, failed, paths)
 
 
 def _analyse(plan: _Plan, seed: int, runner: Runner, exact: bool) -> Study:
@@ -224,7 +226,7 @@ def _run_analysis(analysis: _Analysis, seed: np.random.SeedSequence, exact: bool
     if exact:
         rng = np.random.default_rng(seed)
         methods |= {f"{name}-exact": ExactRun(prior, stream, rng) for name, prior in priors.items()}
-    tables, locked = [], methods["locked"].predict(stream.features)
+    tables, locked = [], Locked(start.theta).predict(stream.features)
     for name, method in methods.items():
         risks, log_evidence, path = predict_then_learn(method, stream)
         scores = score_stream(risks, locked, stream.outcomes, analysis.time, seed)
@@ -236,18 +238,16 @@ def _run_analysis(analysis: _Analysis, seed: np.random.SeedSequence, exact: bool
     return pd.concat(tables)
 
 
-def predict_then_learn(method: Method, stream: Stream) -> tuple[Floats, list[float], pd.DataFrame]:
+def predict_then_learn(method: Learner, stream: Stream) -> tuple[Floats, list[float], pd.DataFrame]:
     """Each row's risk, each batch's log evidence if there is one, and the coefficients' path."""
-    features, outcomes, offsets = stream.batches
-    risks, log_evidence, path = np.empty(stream.n_rows), [], {}
-    for batch, (begin, end) in enumerate(pairwise(offsets)):
-        if batch % max(1, stream.n_batches // _PATH_POINTS) == 0:
-            path[begin] = method.mean
-        risks[begin:end] = method.predict(features[begin:end])
-        if (evidence := method.update(features[begin:end], outcomes[begin:end])) is not None:
-            log_evidence.append(evidence)
+    risks, log_evidence, path = [], [], {0: method.mean}
+    for seen, (risk, evidence) in enumerate(step_through(method, stream), start=1):
+        risks.append(risk)
+        log_evidence += [] if evidence is None else [evidence]
+        if seen % max(1, stream.n_batches // _PATH_POINTS) == 0 and seen < stream.n_batches:
+            path[stream.batches.offsets[seen]] = method.mean
     table = pd.DataFrame(list(path.values()), columns=[COEF + name for name in stream.coef_names])
-    return risks, log_evidence, table.assign(time=list(path))
+    return np.concatenate(risks), log_evidence, table.assign(time=list(path))
 
 
 def _describe(plan: _Plan, cohorts: int, seed: int) -> str:

@@ -8,9 +8,10 @@ aNLL is the mean over all rows. aAUC and aECI are means over four equal spans of
 import numpy as np
 from scipy.special import expit, logit, ndtri
 
-from marblr.support.arrays import Floats, Seed
+from marblr.support.arrays import Floats, Rng, Seed
 from marblr.validation.experiments.results import GAIN
-from marblr.validation.metrics import auc_with_interval, calibration_curve, fit_logistic, row_losses
+from marblr.validation.fitting import fit_logistic
+from marblr.validation.metrics import auc_with_interval, calibration_curve, row_losses
 
 _PERIODS, _RESAMPLES, _BINS = 4, 200, 200
 _RIDGE = np.array([1e-9, 1, 1, 1, 1])
@@ -50,11 +51,11 @@ def _auc_with_error(outcomes: Floats, risks: Floats) -> tuple[float, float]:
 
 def _eci(events: Floats, risks: Floats, rows: Floats) -> float:
     powers = np.vander(logit(risks), len(_RIDGE), increasing=True)
-    weights, _ = fit_logistic(powers, events, np.zeros(len(risks)), rows, _RIDGE)
+    weights = fit_logistic(powers, events, np.zeros(len(risks)), rows, _RIDGE).theta
     return float(100 * np.average((expit(powers @ weights) - risks) ** 2, weights=rows))
 
 
-def _eci_error(outcomes: Floats, risks: Floats, rng: np.random.Generator) -> float:
+def _eci_error(outcomes: Floats, risks: Floats, rng: Rng) -> float:
     """The bootstrap SD. Rows of nearly equal risk are pooled, so a resample is a set of counts."""
     pooled = calibration_curve(outcomes, risks, _BINS)
     rows, risk, observed = pooled[["rows", "risk", "observed"]].to_numpy().T

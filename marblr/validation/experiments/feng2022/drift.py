@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from marblr.support.arrays import Floats, Ints
+from marblr.support.arrays import Floats, Ints, Rng
 
 
 class Patients(NamedTuple):
@@ -44,16 +44,16 @@ class Population:
         """The steps, from 0, at which a new regime begins within the stream."""
         return [int(step) + 1 for step in np.flatnonzero(np.diff(self.schedule))]
 
-    def draw_before(self, rows: int, rng: np.random.Generator) -> Patients:
+    def draw_before(self, rows: int, rng: Rng) -> Patients:
         """Rows from before the stream, with each subgroup at exactly its share."""
         counts = np.rint(rows * self.shares).astype(np.int64)
         return self._draw(0, np.repeat(np.arange(len(counts)), counts), rng)
 
-    def draw_stream(self, rng: np.random.Generator) -> Patients:
+    def draw_stream(self, rng: Rng) -> Patients:
         group = rng.choice(len(self.shares), len(self.schedule), p=self.shares)
         return self._draw(self.schedule, group, rng)
 
-    def draw_tests(self, rows: int, rng: np.random.Generator) -> dict[int, Patients]:
+    def draw_tests(self, rows: int, rng: Rng) -> dict[int, Patients]:
         """For each regime of the stream, the same `rows` of each subgroup with new outcomes."""
         base = self._draw(0, np.repeat(np.arange(len(self.shares)), rows), rng)
         return {
@@ -61,13 +61,11 @@ class Population:
             for regime in np.unique(self.schedule)
         }
 
-    def _draw(self, regime: int | Ints, group: Ints, rng: np.random.Generator) -> Patients:
+    def _draw(self, regime: int | Ints, group: Ints, rng: Rng) -> Patients:
         x = rng.normal(0, 2, (len(group), self.betas.shape[-1]))
         return self._with_outcomes(regime, x, group, rng)
 
-    def _with_outcomes(
-        self, regime: int | Ints, x: Floats, group: Ints, rng: np.random.Generator
-    ) -> Patients:
+    def _with_outcomes(self, regime: int | Ints, x: Floats, group: Ints, rng: Rng) -> Patients:
         risk = expit((x * self.betas[regime, group]).sum(axis=1))
         return Patients(x, group, risk, (rng.random(len(x)) < risk).astype(np.float64))
 

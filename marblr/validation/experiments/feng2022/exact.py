@@ -7,7 +7,7 @@ from marblr.inference.logistic.exact.samplers.particles import ParticleFilter
 from marblr.inference.logistic.exact.samplers.paths import last_levels
 from marblr.models.logistic import MarBLR
 from marblr.models.stream import Stream
-from marblr.support.arrays import Floats
+from marblr.support.arrays import Floats, Rng
 
 PARTICLES = 2048
 
@@ -19,7 +19,7 @@ class ExactRun:
     batch at each `update`.
     """
 
-    def __init__(self, model: MarBLR, stream: Stream, rng: np.random.Generator) -> None:
+    def __init__(self, model: MarBLR, stream: Stream, rng: Rng) -> None:
         rows, offsets = whiten(model, stream, model.scale), stream.batches.offsets
         self._model, self._rng, self._learnt = model, rng, 0
         self._cloud = ParticleFilter(

@@ -6,15 +6,10 @@ from itertools import pairwise
 import numpy as np
 
 from marblr.inference.logistic.mixture.online import OnlineFilter
+from marblr.inference.logistic.protocol import Learner
 from marblr.models.logistic import MarBLR
 from marblr.models.stream import Stream
-from marblr.validation.experiments.feng2022.baselines import (
-    Adam,
-    CumulativeFit,
-    Hindsight,
-    Locked,
-    Method,
-)
+from marblr.validation.experiments.feng2022.baselines import Adam, CumulativeFit, Hindsight, Locked
 from marblr.validation.experiments.feng2022.start import Start
 from marblr.validation.fitting import maximum_likelihood
 from marblr.validation.regret.regrets import type_i_regret, type_ii_regret
@@ -38,7 +33,7 @@ METHODS = {
 
 def published_methods(
     start: Start, priors: dict[str, MarBLR], refit_every: int = 1
-) -> dict[str, Method]:
+) -> dict[str, Learner]:
     """The online methods that the authors ran."""
     return {
         "locked": Locked(start.theta),
@@ -48,14 +43,14 @@ def published_methods(
     }
 
 
-def default_filters(priors: dict[str, MarBLR]) -> dict[str, Method]:
+def default_filters(priors: dict[str, MarBLR]) -> dict[str, Learner]:
     return {f"{name}-mixture": OnlineFilter(prior) for name, prior in priors.items()}
 
 
-def oracles(stream: Stream, shifts: Sequence[int]) -> dict[str, Method]:
+def oracles(stream: Stream, shifts: Sequence[int]) -> dict[str, Learner]:
     """The fits in hindsight, to the whole stream and between `shifts`, where they exist."""
     features, outcomes, offsets = stream.batches
-    found: dict[str, Method] = {}
+    found: dict[str, Learner] = {}
     segmentations = {"oracle-static": ()} | ({"oracle-dynamic": shifts} if shifts else {})
     for name, inner in segmentations.items():
         edges = np.array([0, *inner, stream.n_batches])

@@ -10,14 +10,16 @@ NLL weights each subgroup by its share.
 """
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from marblr.inference.logistic.protocol import Learner, step_through
 from marblr.models.logistic import MarBLR
-from marblr.support.arrays import Floats
-from marblr.validation.experiments.feng2022.baselines import Locked, Method
+from marblr.support.arrays import Floats, Rng
+from marblr.validation.experiments.feng2022.baselines import Locked
 from marblr.validation.experiments.feng2022.exact import ExactRun
 from marblr.validation.experiments.feng2022.methods import (
     default_filters,
@@ -25,7 +27,13 @@ from marblr.validation.experiments.feng2022.methods import (
     published_methods,
     regret_scores,
 )
-from marblr.validation.experiments.feng2022.scenarios import Holdout, Scenario, Trial, draw_trial
+from marblr.validation.experiments.feng2022.scenarios import (
+    SCORE_EVERY,
+    Holdout,
+    Scenario,
+    Trial,
+    draw_trial,
+)
 from marblr.validation.experiments.results import COEF
 from marblr.validation.fitting import maximum_likelihood
 from marblr.validation.metrics import auc_with_interval
@@ -67,19 +75,14 @@ def run_replicate(
     return pd.DataFrame([row for name in tracks for row in _rows(name, tracks, trial)])
 
 
-def follow(method: Method, trial: Trial) -> Track:
+def follow(method: Learner, trial: Trial) -> Track:
     """Give the method each row once, in order, and examine it between rows."""
-    features, outcomes, _ = trial.stream.batches
-    track, learnt = Track([], [], []), 0
-    for holdout in [*trial.holdouts, None]:
-        for row in range(learnt, holdout.time if holdout else len(outcomes)):
-            log_evidence = method.update(features[row : row + 1], outcomes[row : row + 1])
-            if log_evidence is not None:
-                track.log_evidence.append(log_evidence)
-        if holdout:
-            learnt = holdout.time
-            track.means.append(method.mean)
-            track.risks.append(method.predict(holdout.features))
+    track, steps = Track([], [], []), step_through(method, trial.stream, predict=False)
+    for holdout in trial.holdouts:
+        track.means.append(np.asarray(method.mean))
+        track.risks.append(np.asarray(method.predict(holdout.features)))
+        learnt = [evidence for _, evidence in islice(steps, SCORE_EVERY)]
+        track.log_evidence.extend(evidence for evidence in learnt if evidence is not None)
     return track
 
 
@@ -98,7 +101,7 @@ def _population_oracle(trial: Trial) -> Track:
     return track
 
 
-def _exact(prior: MarBLR, trial: Trial, rng: np.random.Generator) -> Track:
+def _exact(prior: MarBLR, trial: Trial, rng: Rng) -> Track:
     """The mean of two independent runs. Half their distance shows its Monte Carlo error."""
     one, other = (follow(ExactRun(prior, trial.stream, rng), trial) for _ in range(2))
     return Track(

@@ -8,7 +8,7 @@ import numpy as np
 
 from marblr.models.logistic import MarBLR
 from marblr.models.stream import Stream
-from marblr.support.arrays import Floats
+from marblr.support.arrays import Floats, Rng
 from marblr.validation.experiments.feng2022.drift import (
     SCENARIO_1,
     SCENARIO_2,
@@ -91,7 +91,7 @@ class Trial(NamedTuple):
     holdouts: list[Holdout]
 
 
-def draw_trial(scenario: Scenario, rng: np.random.Generator) -> Trial:
+def draw_trial(scenario: Scenario, rng: Rng) -> Trial:
     """Train the original model, then draw a stream and the test rows that go with it."""
     fixed = scenario.training_seed
     before = _draw_before(scenario, rng if fixed is None else np.random.default_rng(fixed))
@@ -127,7 +127,7 @@ class _Before(NamedTuple):
     start: Start
 
 
-def _draw_before(scenario: Scenario, rng: np.random.Generator) -> _Before:
+def _draw_before(scenario: Scenario, rng: Rng) -> _Before:
     training = scenario.population.draw_before(TRAINING_ROWS, rng)
     inputs, outcomes = _tree_inputs(training), training.outcomes
     original, refitted = fit_trees(inputs, outcomes, scenario.trees, scenario.library), None

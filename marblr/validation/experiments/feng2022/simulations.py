@@ -61,7 +61,8 @@ def reproduce_scenario(
         f"{min(exact_replicates, replicates)} with exact inference. "
         f"Trees by {library}. Seed {seed}."
     )
-    return Reproduction(name, design, _scores(study.results), _paths(study.results), study.failures)
+    scores, paths = _scores(study.results), _paths(study.results)
+    return Reproduction(name, design, scores, study.failures, paths)
 
 
 def _scores(rows: pd.DataFrame) -> pd.DataFrame:

@@ -8,14 +8,13 @@ from marblr.models.changepoint import ChangepointModel
 from marblr.models.segments import Autoregressive
 from marblr.support.arrays import Floats
 from marblr.validation.experiments.knoblauch2018.fits import (
-    ChangepointReproduction,
-    Claim,
-    Panel,
     against,
+    as_long,
     counts,
     score_fits,
     with_defaults,
 )
+from marblr.validation.experiments.results import Claim, Panel, Reproduction, require_results
 from marblr.validation.runner.runner import Runner
 
 AR_CHANGES, AR_MARGIN = (200, 400), 5
@@ -46,41 +45,39 @@ def _fit_ar_outliers(series: Floats) -> dict[str, FilteredSeries]:
 
 def _ar_replicate(setting: str, seed: np.random.SeedSequence) -> pd.DataFrame:
     fits = _fit_ar_outliers(simulate_ar_outliers(seed))
-    return score_fits(setting, fits, against([list(AR_CHANGES)], AR_MARGIN)).drop(columns="setting")
+    scores = score_fits(setting, fits, against([list(AR_CHANGES)], AR_MARGIN))
+    return scores.drop(columns=["setting", "replicate"])
 
 
-def ar_outliers(runner: Runner, replicates: int = 20, seed: int = 0) -> ChangepointReproduction:
+def ar_outliers(runner: Runner, replicates: int = 20, seed: int = 0) -> Reproduction:
     """Figure 1, on fresh simulations."""
     study = runner.run(_ar_replicate, ["ar-outliers"], replicates=replicates, seed=seed)
-    if study.results.empty:
-        raise ValueError(
-            f"every replicate failed; the first with {study.failures['error'].iloc[0]}"
-        )
-    scores = study.results.drop(columns="replicate")
+    scores = study.results
+    require_results(scores, study.failures)
     mean = scores.groupby("method")[["false", "f1"]].mean()
     example = simulate_ar_outliers(np.random.SeedSequence(seed))
     claims = [
         Claim(
-            "Standard BOCPD takes outliers for changes",
+            "standard BOCPD takes outliers for changes",
             bool(mean["false"]["standard"] >= 0.5),
             f"on average, {counts(scores, 'standard')}",
         ),
         Claim(
-            "Robust BOCPD finds the changes and no others",
+            "robust BOCPD finds the changes and no others",
             bool(mean["f1"]["robust-published"] >= 0.9),
             f"on average, {counts(scores, 'robust-published')}",
         ),
     ]
-    return ChangepointReproduction(
-        "Autoregressions with outliers",
+    return Reproduction(
+        "ar-outliers",
         f"{replicates} simulation(s) of five AR(1) series over 600 steps, which change at 200 and "
         f"400. A changepoint is false if it is over {AR_MARGIN} steps from both.",
-        scores,
-        claims,
-        [
+        as_long(scores),
+        stated=claims,
+        panels=[
             Panel(
                 "One more simulation (Figure 1)", example, _fit_ar_outliers(example), [*AR_CHANGES]
             )
         ],
-        study.failures,
+        failures=study.failures,
     )

@@ -5,53 +5,13 @@ starts from them and moves β online. "Default" is what `detect_changes` would u
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
 
 import pandas as pd
-from numpy.typing import NDArray
 
 from marblr.inference.changepoint.defaults import Scaling, model_for
 from marblr.inference.changepoint.filtering import FilteredSeries, filter_changepoints
 from marblr.support.arrays import Floats
 from marblr.validation.experiments.knoblauch2018.scoring import f1_score, far_from
-
-
-class Panel(NamedTuple):
-    """One series under several methods. `events` are the rows at which it is known to change."""
-
-    title: str
-    series: Floats
-    fits: Mapping[str, FilteredSeries]
-    events: list[int]
-    times: NDArray[Any] | None = None
-
-
-class Claim(NamedTuple):
-    """What the poster says, whether it held here, and what was found."""
-
-    claim: str
-    holds: bool
-    found: str
-
-
-@dataclass(frozen=True)
-class ChangepointReproduction:
-    """`scores` has a row for each `setting`, `method` and replicate, and a column a metric."""
-
-    title: str
-    design: str
-    scores: pd.DataFrame
-    claims: list[Claim]
-    panels: list[Panel]
-    failures: pd.DataFrame = field(default_factory=pd.DataFrame)
-
-    @property
-    def summary(self) -> pd.DataFrame:
-        """`setting`, `method`, `metric`, `mean` and `se`, which one replicate leaves undefined."""
-        long = self.scores.melt(["setting", "method"], var_name="metric").dropna()
-        groups = long.groupby(["setting", "method", "metric"], sort=False)["value"]
-        return groups.agg(mean="mean", se="sem").reset_index()
 
 
 def with_defaults(series: Floats, *, robust: bool = True) -> FilteredSeries:
@@ -63,11 +23,21 @@ def with_defaults(series: Floats, *, robust: bool = True) -> FilteredSeries:
 def score_fits(
     setting: str, fits: Mapping[str, FilteredSeries], score: Callable[[list[int]], dict[str, float]]
 ) -> pd.DataFrame:
+    """A row for each method, and a column for each metric."""
     return pd.DataFrame(
-        {"setting": setting, "method": method, "changepoints": len(fit.changepoints)}
+        {
+            "setting": setting,
+            "replicate": 0,
+            "method": method,
+            "changepoints": len(fit.changepoints),
+        }
         | score(fit.changepoints.tolist())
         for method, fit in fits.items()
     )
+
+
+def as_long(scores: pd.DataFrame) -> pd.DataFrame:
+    return scores.melt(["setting", "replicate", "method"], var_name="metric").dropna()
 
 
 def against(annotations: list[list[int]], margin: int) -> Callable[[list[int]], dict[str, float]]:

@@ -12,21 +12,18 @@ from marblr.models.changepoint import ChangepointModel
 from marblr.models.segments import Autoregressive, Spatial
 from marblr.support.arrays import Floats
 from marblr.validation.experiments.knoblauch2018.fits import (
-    ChangepointReproduction,
-    Claim,
-    Panel,
+    as_long,
     counts,
     score_fits,
     with_defaults,
 )
 from marblr.validation.experiments.knoblauch2018.scoring import far_from
+from marblr.validation.experiments.results import Claim, Panel, Reproduction
 
 CHARGE_BEGAN, CHARGE_MARGIN = np.datetime64("2003-02-17"), 5
 
 
-def london(
-    nox: Floats, days: NDArray[Any], road: Floats, straight: Floats
-) -> ChangepointReproduction:
+def london(nox: Floats, days: NDArray[Any], road: Floats, straight: Floats) -> Reproduction:
     """Figure 4, from daily NOx (day, site) and two matrices of distances in km."""
     if days.dtype.kind != "M" or CHARGE_BEGAN not in days:
         raise ValueError(f"the London series needs a column of dates that includes {CHARGE_BEGAN}")
@@ -65,12 +62,12 @@ def london(
     by_method = scores.set_index("method")
     claims = [
         Claim(
-            "Standard BOCPD is fragile with 29 sites",
+            "standard BOCPD is fragile with 29 sites",
             by_method["false"]["standard"] > 1,
             "; ".join(counts(scores, method) for method in fits if method.startswith("standard")),
         ),
         Claim(
-            f"Robust BOCPD finds the congestion charge, to within {CHARGE_MARGIN} days",
+            f"robust BOCPD finds the congestion charge, to within {CHARGE_MARGIN} days",
             by_method["days-from-charge"][["robust-published", "robust-tuned"]].min()
             <= CHARGE_MARGIN,
             "; ".join(
@@ -80,12 +77,12 @@ def london(
             ),
         ),
     ]
-    return ChangepointReproduction(
-        "London's congestion charge",
+    return Reproduction(
+        "london",
         f"Daily NOx at {nox.shape[1]} sites, less each site's weekday means, and standardised. The "
         f"charge began on {CHARGE_BEGAN}. A changepoint over {CHARGE_MARGIN} days from it "
         "counts as false, although the air may have changed for other reasons.",
-        scores,
-        claims,
-        [Panel("Three of the sites (Figure 4)", series[:, :3], fits, [charge], days)],
+        as_long(scores),
+        stated=claims,
+        panels=[Panel("Three of the sites (Figure 4)", series[:, :3], fits, [charge], days)],
     )

@@ -10,14 +10,13 @@ from marblr.models.changepoint import ChangepointModel
 from marblr.models.segments import Constant
 from marblr.support.arrays import Floats
 from marblr.validation.experiments.knoblauch2018.fits import (
-    ChangepointReproduction,
-    Claim,
-    Panel,
     against,
+    as_long,
     counts,
     score_fits,
     with_defaults,
 )
+from marblr.validation.experiments.results import Claim, Panel, Reproduction
 
 # Marked by five annotators for the Turing Change Point Dataset (van den Burg and Williams 2020,
 # MIT licence), who saw every sixth value.
@@ -36,7 +35,7 @@ WELL_LOG_LENGTH, WELL_LOG_MARGIN = 4050, 30
 BURST = slice(1100, 1300)
 
 
-def well_log(series: Floats) -> ChangepointReproduction:
+def well_log(series: Floats) -> Reproduction:
     """Figures 3 and 5, on the 4,050 raw values."""
     if series.shape != (WELL_LOG_LENGTH,) or not np.isfinite(series).all():
         raise ValueError(
@@ -65,30 +64,30 @@ def well_log(series: Floats) -> ChangepointReproduction:
     false, fooled = (table.set_index("method")["false"] for table in (whole, burst))
     claims = [
         Claim(
-            "Standard BOCPD takes outliers for changes",
+            "standard BOCPD takes outliers for changes",
             false["standard"] > 0,
             counts(whole, "standard"),
         ),
         Claim(
-            "Robust BOCPD makes no false discovery",
+            "robust BOCPD makes no false discovery",
             min(false["robust-published"], false["robust-tuned"]) == 0,
             "; ".join(counts(whole, method) for method in fits if method.startswith("robust")),
         ),
         Claim(
-            "A Student-t likelihood is fooled by outliers where a β-divergence is not",
+            "a Student-t likelihood is fooled by outliers where a β-divergence is not",
             fooled["student-t"] > 0 and fooled["robust-published"] == 0,
             "; ".join(counts(burst, method) for method in list(rivals)[1:]),
         ),
     ]
     marks = sorted({mark for one in WELL_LOG_ANNOTATIONS for mark in one})
     rows = np.arange(WELL_LOG_LENGTH)[BURST]
-    return ChangepointReproduction(
-        "The well-log",
+    return Reproduction(
+        "well-log",
         f"A changepoint is false if it is over {WELL_LOG_MARGIN} samples from every annotation of "
         "the Turing Change Point Dataset. The value 0.2 of beta_run was picked on this series.",
-        pd.concat([whole, burst]),
-        claims,
-        [
+        as_long(pd.concat([whole, burst])),
+        stated=claims,
+        panels=[
             Panel("The whole series (Figure 3)", series, fits, marks),
             Panel("A burst of outliers (Figure 5)", series[BURST], rivals, [], rows),
         ],

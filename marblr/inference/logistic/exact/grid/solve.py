@@ -5,7 +5,7 @@ answer must agree with that of a coarser grid. The error of an evenly spaced gri
 than any power of its step, so the finer answer is far closer than the two are to each other.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,15 +18,15 @@ from marblr.inference.logistic.exact.likelihood import whiten
 from marblr.inference.logistic.results import label_results, stack_records, standard_deviations
 from marblr.models.logistic import MarBLR
 from marblr.models.stream import Stream
-from marblr.support.arrays import Floats
+from marblr.support.arrays import Floats, number_within
 from marblr.support.progress import progress_bar
 
 TOLERANCE = 1e-4
 EDGE_MASS = 1e-8
-MAX_WORK = 2e11
-_MAX_CELLS = 4e6
-_PILOT_POINTS = 60
-_REFINEMENT = 1.3
+MAX_WORK = 2e11  # a few minutes
+_MAX_CELLS = 4e6  # a pass holds a dozen arrays of this size
+_PILOT_POINTS = 60  # along each axis, enough to find where the mass goes
+_REFINEMENT = 1.3  # of the step, which at least halves the error for 1.7 times the points
 
 type Answers = dict[str, Floats]
 
@@ -43,25 +43,14 @@ class _Survey(NamedTuple):
     narrowest: Floats
 
 
-def filter_on_grid(
-    model: MarBLR, stream: Stream, *, max_work: float = MAX_WORK, progress: bool = True
-) -> xr.Dataset:
-    """Exact filtering. `max_work` caps a pass, in likelihood terms of about a nanosecond."""
-    grid = _Grid(model, stream, max_work, progress)
-    return grid.solve(grid.filter)
+class Grid:
+    """`max_work` caps one pass over the stream, in likelihood terms of about a nanosecond."""
 
-
-def smooth_on_grid(
-    model: MarBLR, stream: Stream, *, max_work: float = MAX_WORK, progress: bool = True
-) -> xr.Dataset:
-    """Exact smoothing, with the options of `filter_on_grid`."""
-    grid = _Grid(model, stream, max_work, progress)
-    return grid.solve(grid.smooth)
-
-
-class _Grid:
-    def __init__(self, model: MarBLR, stream: Stream, max_work: float, progress: bool) -> None:
-        self.model, self.stream, self.max_work, self.progress = model, stream, max_work, progress
+    def __init__(
+        self, model: MarBLR, stream: Stream, progress: bool, max_work: float = MAX_WORK
+    ) -> None:
+        self.model, self.stream, self.progress = model, stream, progress
+        self.max_work = max_work if max_work == np.inf else number_within("max_work", max_work, 0)
         rows = whiten(model, stream, model.scale)
         if model.d > 2:
             raise GridRefusal(f"the grid needs d ≤ 2, but d is {model.d}: use method='smc'")
@@ -71,7 +60,8 @@ class _Grid:
         self.rows = whiten(model, stream, self.scale)
         self.alpha, self.delta2 = (0.0, 0.0) if model.is_static else (model.alpha, model.delta2)
 
-    def solve(self, answer: Callable[[GridRecursion], tuple[Answers, _Survey]]) -> xr.Dataset:
+    def solve(self, smooth: bool = False) -> xr.Dataset:
+        answer = self._smooth if smooth else self._filter
         box, coarser = self._pilot(), None
         while True:
             answers, survey = answer(self._recursion(box))
@@ -86,7 +76,7 @@ class _Grid:
         points = box.shape.astype(int).tolist()
         return label_results(self.stream, answers, method="grid", points=points, error=error)
 
-    def filter(self, recursion: GridRecursion, quantiles: bool = True) -> tuple[Answers, _Survey]:
+    def _filter(self, recursion: GridRecursion, quantiles: bool = True) -> tuple[Answers, _Survey]:
         lattice, surveys = recursion.lattice, []
         records: list[dict[str, Floats | float]] = []
         risks = []
@@ -101,9 +91,10 @@ class _Grid:
             records.append(_describe(lattice, step.filtered, step.shift_prob, quantiles))
             records[-1]["log_evidence"] = step.log_evidence
             risks.append(step.risk)
-        return stack_records(records) | {"risk": np.concatenate(risks)}, _overall(surveys)
+        risk = self.stream.to_input_order(np.concatenate(risks))
+        return stack_records(records) | {"risk": risk}, _overall(surveys)
 
-    def smooth(self, recursion: GridRecursion) -> tuple[Answers, _Survey]:
+    def _smooth(self, recursion: GridRecursion) -> tuple[Answers, _Survey]:
         lattice, surveys, records = recursion.lattice, [], []
         for mass, shift_prob in self._shown(recursion.backward(), lattice):
             if abs(mass.sum() - 1) > TOLERANCE:
@@ -117,12 +108,13 @@ class _Grid:
         # The grid must also follow the steepest row's sigmoid, and the shape of a shift.
         step = 1.5 / np.abs(self.rows.columns).max(axis=1).clip(1.5)
         step = np.minimum(step, np.sqrt(self.delta2 or np.inf))
+        # Seven prior SDs leave less than EDGE_MASS outside; the box widens if shifts go further.
         reach = np.full(self.model.d, 7 + 3 * np.sqrt(self.delta2))
         box = Box(-reach, reach, step)
         self._check_size(box)
         while True:
             box = box._replace(step=(box.high - box.low) / _PILOT_POINTS)
-            _, survey = self.filter(self._recursion(box), quantiles=False)
+            _, survey = self._filter(self._recursion(box), quantiles=False)
             if (wider := _widened(box, survey)) is None:
                 break
             box = wider
@@ -139,6 +131,7 @@ class _Grid:
 
     def _check_size(self, box: Box) -> None:
         cells, sides = box.shape.prod(), box.shape.sum()
+        # Each batch also costs about 30 terms a point, and a product with each jump matrix.
         work = cells * (self.stream.n_rows + self.stream.n_batches * (30 + sides / 15))
         if max(cells, (box.shape**2).max() / 10) > _MAX_CELLS or work > self.max_work:
             points = " × ".join(f"{size:,.0f}" for size in box.shape)

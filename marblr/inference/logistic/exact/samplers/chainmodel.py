@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from marblr.inference.logistic.exact.samplers.terms import add_terms, diffuse, log_integral
-from marblr.support.arrays import Floats, Ints
+from marblr.support.arrays import Floats, Ints, Rng
 from marblr.support.compiled import kernel, subroutine
 from marblr.support.smallmatrix import back_substitute, factorise, forward_substitute
 
@@ -37,7 +37,7 @@ def draw_shifts(
     last_free: int,
     prior_log_odds: float,
     delta2: float,
-    rng: np.random.Generator,
+    rng: Rng,
 ) -> None:
     """Redraw each shift up to batch `last_free` in turn, with all levels integrated out.
 
@@ -73,7 +73,7 @@ def draw_shifts(
 
 @subroutine
 def draw_levels(
-    chain: Chain, n: int, delta2: float, noise: float, levels: Floats, rng: np.random.Generator
+    chain: Chain, n: int, delta2: float, noise: float, levels: Floats, rng: Rng
 ) -> None:
     """Draw the levels of a chain that shifts at every link; with no `noise`, give their mean."""
     d, behind, term = levels.shape[1], chain.message, chain.scratch[0]

@@ -27,7 +27,7 @@ from marblr.inference.logistic.exact.samplers.terms import (
 )
 from marblr.models.logistic import MarBLR
 from marblr.models.stream import Stream
-from marblr.support.arrays import Floats, Ints
+from marblr.support.arrays import Floats, Ints, Rng
 from marblr.support.progress import items_per_call
 from marblr.support.threads import Tick
 
@@ -49,9 +49,7 @@ class Block(NamedTuple):
 class Sampler:
     """A chain, started from a draw of the prior so that chains start far apart."""
 
-    def __init__(
-        self, model: MarBLR, stream: Stream, gibbs_only: bool, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, model: MarBLR, stream: Stream, gibbs_only: bool, rng: Rng) -> None:
         self.model, self.rng, self.gibbs_only = model, rng, gibbs_only
         self.rows = whiten(model, stream, model.scale)
         # Where nothing shifts, all rows are one batch.

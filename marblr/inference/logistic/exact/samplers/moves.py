@@ -272,4 +272,4 @@ def _distance(
 @inner_kernel
 def _gap(density: float, rng: Rng) -> int:
     """A geometric number of batches, from 1 up."""
-    return 1 + int(rng.standard_exponential() / -np.log1p(-density))
+    return 1 + int(rng.standard_exponential() / -np.log1p(-min(density, 1 - 1e-16)))

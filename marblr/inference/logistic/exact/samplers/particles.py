@@ -28,7 +28,7 @@ from marblr.inference.logistic.exact.samplers.terms import (
     fit_sites,
     sites_at_mode,
 )
-from marblr.support.arrays import Floats, Ints, choose_rows
+from marblr.support.arrays import Floats, Ints, Rng, choose_rows
 from marblr.support.progress import short_calls
 from marblr.support.threads import Tick
 
@@ -52,10 +52,10 @@ class ParticleFilter:
         alpha: float,
         delta2: float,
         particles: int,
-        rng: np.random.Generator,
+        rng: Rng,
         tick: Tick,
     ) -> None:
-        self.rows, self.offsets, self.alpha, self.delta2 = rows, offsets, alpha, delta2
+        self.rows, self.offsets, self.alpha, self.delta2 = rows, offsets.copy(), alpha, delta2
         self.n, self.d, self.rng, self.tick = particles, len(rows.columns), rng, tick
         self.everyone = np.arange(particles)
         self.room = 24 if alpha else 0

@@ -10,7 +10,7 @@ from marblr.inference.logistic.exact.samplers.paths import last_levels
 from marblr.inference.logistic.results import LEVELS, pool_runs, stack_records, summarise_points
 from marblr.models.logistic import MarBLR
 from marblr.models.stream import Stream
-from marblr.support.arrays import Floats, Seed, count_at_least
+from marblr.support.arrays import Floats, Rng, Seed, count_at_least
 from marblr.support.memory import require_memory
 from marblr.support.threads import Tick, map_on_threads, usable_cores
 
@@ -43,7 +43,7 @@ def filter_by_smc(
         "lower particles or runs, or use fewer, larger batches",
     )
 
-    def run(rng: np.random.Generator, tick: Tick) -> dict[str, Floats]:
+    def run(rng: Rng, tick: Tick) -> dict[str, Floats]:
         offsets = stream.batches.offsets
         cloud = ParticleFilter(rows, offsets, alpha, model.delta2, particles, rng, tick)
         records, risks = [], []
@@ -56,7 +56,7 @@ def filter_by_smc(
             records.append(record | {"log_evidence": log_evidence, "shift_prob": shift_prob})
             risks.append(risk.clip(0, 1))
             tick(1)
-        return stack_records(records) | {"risk": np.concatenate(risks)}
+        return stack_records(records) | {"risk": stream.to_input_order(np.concatenate(risks))}
 
     # With one BLAS thread, a seed gives the same answer on any number of cores.
     with threadpool_limits(1, user_api="blas"):

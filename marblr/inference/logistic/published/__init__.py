@@ -1,0 +1,1 @@
+"""The filters of the literature, each in plain NumPy and following the `Filter` protocol."""

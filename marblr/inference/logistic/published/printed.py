@@ -1,0 +1,112 @@
+"""The filter of Feng et al. (2022), equations (1) to (6) of Appendix A, with its misprints mended.
+
+The belief is one Gaussian for each value of the last shift indicator W. `method="paper"` is the
+same filter, compiled. docs/paper-differences.md lists the misprints.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit, log_expit, logsumexp, ndtr, softmax
+
+from marblr.models.logistic import MarBLR
+from marblr.support.arrays import Floats
+
+
+class Gaussian(NamedTuple):
+    mean: Floats
+    cov: Floats
+
+
+def branch(belief: Gaussian, w: int, delta2: float) -> Gaussian:
+    """(1)  θ_t | W_t = w  ~  N(m, (1 + δ²w) Σ)"""
+    return Gaussian(belief.mean, (1 + delta2 * w) * belief.cov)
+
+
+def newton_step(prior: Gaussian, z: Floats, y: Floats) -> Gaussian:
+    """(2)  m' = m + Σ' ∇ℓ(m),    Σ' = −∇²ℓ(m)⁻¹,    ℓ(θ) = log p(y | z, θ) + log N(θ; m, Σ)"""
+    cov = np.linalg.inv(_curvature(prior, z, prior.mean))
+    return Gaussian(prior.mean + cov @ z.T @ (y - expit(z @ prior.mean)), cov)
+
+
+def log_weight(log_integral: float, chance: float, log_before: float) -> float:
+    """(3)  q(w, w_{t−1})  ∝  ∫ exp ℓ(θ) dθ × Pr(W_t = w) × Pr(W_{t−1} = w_{t−1} | earlier data)"""
+    return float(log_integral + np.log(chance) + log_before)
+
+
+def laplace(prior: Gaussian, z: Floats, y: Floats, theta: Floats) -> float:
+    """(4)  ∫ exp ℓ(θ) dθ  ≈  (2π)^(d/2) |−∇²ℓ(m')|^(−½) p(y | z, m') N(m'; m, Σ), as a log"""
+    gap = theta - prior.mean
+    height = log_expit((2 * y - 1) * (z @ theta)).sum() - gap @ np.linalg.solve(prior.cov, gap) / 2
+    return float(height - np.linalg.slogdet(prior.cov @ _curvature(prior, z, theta))[1] / 2)
+
+
+def merged_mean(q: Floats, fits: list[Gaussian]) -> Floats:
+    """(5)  m_w = Σ q(w, w_{t−1}) m' / Σ q(w, w_{t−1}), summing over w_{t−1}"""
+    return np.asarray(np.average([fit.mean for fit in fits], axis=0, weights=q))
+
+
+def merged_cov(q: Floats, fits: list[Gaussian]) -> Floats:
+    """(6)  Σ_w = Σ q(w, w_{t−1}) Σ' / Σ q(w, w_{t−1}), with nothing for the spread of the m'"""
+    return np.asarray(np.average([fit.cov for fit in fits], axis=0, weights=q))
+
+
+class Printed:
+    """The filter as printed. `beliefs` and `log_probs` go by the value of the last W."""
+
+    def __init__(self, model: MarBLR) -> None:
+        self.model, self.chances = model, {0: 1.0}  # nothing shifts before the first batch
+        self.beliefs, self.log_probs = {0: Gaussian(model.theta_init, model.sigma_init)}, {0: 0.0}
+
+    def predict(self, features: Floats) -> Floats:
+        risk = np.zeros(len(features))
+        for w, chance in self.chances.items():
+            for last, belief in self.beliefs.items():
+                prior = branch(belief, w, self.model.delta2)
+                risk += chance * np.exp(self.log_probs[last]) * _mean_risk(prior, features)
+        return risk
+
+    def update(self, features: Floats, outcomes: Floats) -> float:
+        beliefs, log_q = {}, {}
+        for w, chance in self.chances.items():
+            fits, weights = [], []
+            for last, belief in self.beliefs.items():
+                prior = branch(belief, w, self.model.delta2)
+                fits.append(newton_step(prior, features, outcomes))
+                log_integral = laplace(prior, features, outcomes, fits[-1].mean)
+                weights.append(log_weight(log_integral, chance, self.log_probs[last]))
+            q, log_q[w] = softmax(weights), logsumexp(weights)
+            beliefs[w] = Gaussian(merged_mean(q, fits), merged_cov(q, fits))
+        log_evidence = float(logsumexp(list(log_q.values())))
+        self.beliefs, self.log_probs = beliefs, {w: log_q[w] - log_evidence for w in log_q}
+        self.chances = {w: p for w, p in enumerate([1 - self.model.alpha, self.model.alpha]) if p}
+        return log_evidence
+
+    @property
+    def shift_prob(self) -> float:
+        return float(np.exp(self.log_probs.get(1, -np.inf)))
+
+    @property
+    def mean(self) -> Floats:
+        return merged_mean(np.exp(list(self.log_probs.values())), list(self.beliefs.values()))
+
+    @property
+    def cov(self) -> Floats:
+        """Of the whole belief, so with the spread between its two Gaussians."""
+        gaps = [(m - self.mean, cov) for m, cov in self.beliefs.values()]
+        about_mean = [Gaussian(gap, cov + np.outer(gap, gap)) for gap, cov in gaps]
+        return merged_cov(np.exp(list(self.log_probs.values())), about_mean)
+
+
+def _curvature(prior: Gaussian, z: Floats, theta: Floats) -> Floats:
+    """−∇²ℓ(θ) = Σ⁻¹ + Σ_i p_i (1 − p_i) z_i z_i'"""
+    return np.asarray(np.linalg.inv(prior.cov) + (z.T * expit(z @ theta) * expit(-z @ theta)) @ z)
+
+
+def _mean_risk(belief: Gaussian, z: Floats) -> Floats:
+    """E sigmoid(z'θ) = Pr(L < z'θ) for logistic L, by a sum over the narrower of the two."""
+    centre, sd = (z @ belief.mean)[:, None], np.sqrt((z @ belief.cov * z).sum(axis=1))[:, None]
+    x = np.linspace(-30, 30, 121)
+    over_logit = expit(centre + sd * x) @ softmax(-(x**2) / 2)
+    over_noise = ndtr((centre - x) / sd.clip(1)) @ softmax(log_expit(x) + log_expit(-x))
+    return np.asarray(np.where(sd[:, 0] < 1, over_logit, over_noise))

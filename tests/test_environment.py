@@ -12,7 +12,10 @@ import pytest
 import marblr as mb
 from marblr.support.threads import usable_cores
 
-SMALL_KERNEL = "from marblr.revision.averaging import shift_chance; print(shift_chance(0.5, 2))"
+SMALL_KERNEL = (
+    "from marblr.inference.logistic.exact.samplers.terms import fit_sites; import numpy as np;"
+)
+SMALL_KERNEL += "print(fit_sites(np.zeros((1, 1)), np.ones(1))[0][0])"
 
 
 def python(code, cwd=None, **variables):
@@ -62,7 +65,7 @@ def test_the_cache_notices_an_edit_to_an_imported_constant(tmp_path):
 def test_with_no_writable_cache_it_runs_and_says_so_once(tmp_path):
     (tmp_path / "file").touch()
     done = python(SMALL_KERNEL, NUMBA_CACHE_DIR=str(tmp_path / "file" / "cache"))
-    assert done.stdout == "0.75\n"
+    assert done.stdout == "0.25\n"
     (line,) = done.stderr.splitlines()
     assert "NUMBA_CACHE_DIR" in line
 

@@ -17,9 +17,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marblr.inference.logistic.mixture.online import predict_state, update_state
+from marblr.inference.logistic.mixture.online import Stepper, refusal
 from marblr.support.arrays import Floats, Ints
-from marblr.support.compiled import inner_kernel, kernel
+from marblr.support.compiled import kernel
 
 FIRST_TRUST = 0.03
 _MEMBER_CAP, _TRUST_CAP, _FULL_CREDIT_ROWS = 2.0, 3.0, 100
@@ -46,35 +46,27 @@ class Memory(NamedTuple):
     columns: Ints  # the features in use, in the order of the members' coefficients
 
 
-@kernel
 def shift_chance(alpha: float, steps: int) -> float:
     """The chance of at least one shift in this many steps."""
     return alpha if steps == 1 else 1 - (1 - alpha) ** steps
 
 
-@kernel
 def forecast_rows(memory: Memory, features: Floats, steps: int, axes: Sized) -> Floats:
     """(row, MEMBERS_AT + member), for a bank that has learned from at least one row."""
     states, by_member, scaling, totals, columns = memory
-    forecast = np.zeros((len(features), MEMBERS_AT + len(states)))
-    for i in range(len(features)):
-        forecast[i, LOCKED] = 1 / (1 + math.exp(-features[i, 1]))
-    inputs, total = _standardise(scaling, totals[ROWS], columns, features), 0.0
-    for m in range(len(states)):
-        risk = predict_state(states[m], inputs, shift_chance(by_member[ALPHA, m], steps), axes)
-        weight = math.exp(by_member[LOG_WEIGHT, m])
-        total += weight
-        for i in range(len(features)):
-            forecast[i, MEMBERS_AT + m] = risk[i]
-            forecast[i, BLEND] += weight * risk[i]
-    for i in range(len(features)):
-        row = forecast[i]
-        row[BLEND] /= total
-        row[RISK] = row[LOCKED] + totals[TRUST] * (row[BLEND] - row[LOCKED])
+    inputs = _standardise(scaling, totals[ROWS], columns, features)
+    stepper, forecast = (
+        Stepper(len(inputs), axes),
+        np.zeros((len(inputs), MEMBERS_AT + len(states))),
+    )
+    for m, alpha in enumerate(by_member[ALPHA].tolist()):
+        if (risk := stepper.predict(states[m], inputs, shift_chance(alpha, steps))) is None:
+            raise refusal(features)
+        forecast[:, MEMBERS_AT + m] = risk
+    _blend(forecast, features, by_member[LOG_WEIGHT], totals[TRUST])
     return forecast
 
 
-@kernel
 def learn_rows(
     memory: Memory, features: Floats, outcomes: Floats, forecast: Floats, steps: int, axes: Sized
 ) -> None:
@@ -85,23 +77,41 @@ def learn_rows(
     totals[ROWS] += len(features)
     inputs = _standardise(scaling, totals[ROWS], columns, features)
 
+    stepper, fit = Stepper(len(inputs), axes), _log_likelihoods(forecast, outcomes)
+    evidence = [
+        stepper.update(state, inputs, outcomes, shift_chance(alpha, steps))
+        for state, alpha in zip(states, by_member[ALPHA].tolist(), strict=True)
+    ]
+    if None in evidence or not np.isfinite(scaling).all():
+        raise refusal(features)
+    if is_first:
+        # All gave the locked risks, so only their evidence can tell them apart.
+        fit[MEMBERS_AT:] = evidence
+        fit[BLEND] = np.logaddexp.reduce(fit[MEMBERS_AT:]) - math.log(len(states))
+    _reweigh(by_member, totals, fit, len(outcomes))
+
+
+@kernel
+def _blend(forecast: Floats, features: Floats, log_weight: Floats, trust: float) -> None:
+    for i, row in enumerate(forecast):
+        total = 0.0
+        for m in range(len(log_weight)):
+            row[BLEND] += math.exp(log_weight[m]) * row[MEMBERS_AT + m]
+            total += math.exp(log_weight[m])
+        row[LOCKED], row[BLEND] = 1 / (1 + math.exp(-features[i, 1])), row[BLEND] / total
+        row[RISK] = row[LOCKED] + trust * (row[BLEND] - row[LOCKED])
+
+
+@kernel
+def _log_likelihoods(forecast: Floats, outcomes: Floats) -> Floats:
     fit = np.zeros(forecast.shape[1])
     for i in range(len(outcomes)):
         for k in range(LOCKED, len(fit)):
             fit[k] += math.log(max(forecast[i, k] if outcomes[i] else 1 - forecast[i, k], 1e-16))
-    for m in range(len(states)):
-        alpha = shift_chance(by_member[ALPHA, m], steps)
-        log_evidence = update_state(states[m], inputs, outcomes, alpha, axes)
-        if is_first:
-            # All gave the locked risks, so only their evidence can tell them apart.
-            fit[MEMBERS_AT + m] = log_evidence
-            fit[BLEND] = np.logaddexp(fit[BLEND], log_evidence) if m else log_evidence
-    if is_first:
-        fit[BLEND] -= math.log(len(states))
-    _reweigh(by_member, totals, fit, len(outcomes))
+    return fit
 
 
-@inner_kernel
+@kernel
 def _reweigh(by_member: Floats, totals: Floats, fit: Floats, rows: int) -> None:
     log_weight, best = by_member[LOG_WEIGHT], -math.inf
     for m in range(len(log_weight)):
@@ -116,7 +126,7 @@ def _reweigh(by_member: Floats, totals: Floats, fit: Floats, rows: int) -> None:
     totals[TRUST] = min(max(gained / (gained + 1 - totals[TRUST]), _LEAST_TRUST), _MOST_TRUST)
 
 
-@inner_kernel
+@kernel
 def _observe(scaling: Floats, seen: float, columns: Ints, features: Floats) -> None:
     """Welford's running mean and sum of squares, for the numeric covariates."""
     for j in range(len(columns)):

@@ -55,7 +55,7 @@ MEMBERS = (
     # Always on the move.
     Member(1, 0.3, 0.01),
 )
-SETTINGS = FilterSettings(components=4, max_skew_d=3)
+SETTINGS = FilterSettings(components=4, max_skew_d=3, keep_rows=False)
 
 _VARIANCE = {"intercept": 1, "score": 1, "number": 0.25, "level": 1, "slope": 0.25}
 
@@ -79,7 +79,7 @@ class Bank:
         """Take up a memory whose columns may differ from the last one's."""
         self.memory = memory
         self._filters = self.fresh_filters(memory.columns if len(memory.columns) else np.arange(2))
-        self._axes = self._filters[0].axes
+        self._axes = typed_axes(self._filters[0].model.d)
         self._waiting = np.setdiff1d(np.arange(self.d), memory.columns)
 
     def forecast(self, features: Floats, steps: int) -> Floats:
@@ -94,12 +94,13 @@ class Bank:
         grown = len(self._waiting) > 0 and features[:, self._waiting].any()
         if grown:
             memory = self._grow(features)
-            axes = typed_axes(len(memory.columns), SETTINGS)
+            axes = typed_axes(len(memory.columns))
         memory = Memory._make(part.copy() for part in memory)
-        learn_rows(memory, features, outcomes, forecast, steps, axes)
-        if not (np.isfinite(memory.states).all() and np.isfinite(memory.scaling).all()):
+        try:
+            learn_rows(memory, features, outcomes, forecast, steps, axes)
+        except ValueError:
             self.centre = centre
-            raise ValueError("features are so large that the update overflows: rescale them")
+            raise
         self.memory = memory
         if grown:
             self.keep(memory)
@@ -177,7 +178,9 @@ class Bank:
 
         filters = self.fresh_filters(columns)
         for new, before in zip(filters, self.filters(), strict=True) if held else ():
-            carry_over(before.components, new, before.n_batches, before.shift_prob)
+            carry_over(
+                before.components, new, before.n_batches, before.shift_prob, before.vigilance
+            )
         scaling = np.zeros((4, len(added)))
         scaling[at.IS_NUMBER], scaling[at.REACH] = kinds[added] == "number", at.LEAST_REACH
         states = np.array([each.state for each in filters])
@@ -205,14 +208,22 @@ class Bank:
         return matrix
 
 
-def carry_over(old: Components, fresh: OnlineFilter, n_batches: int, shift_prob: float) -> None:
+def carry_over(
+    old: Components,
+    fresh: OnlineFilter,
+    n_batches: int,
+    shift_prob: float,
+    vigilance: Floats | None,
+) -> None:
     """Give a fresh filter this belief. Any further coefficients that it has keep their prior."""
     parts = [np.repeat(part, len(old.log_weight), axis=0) for part in fresh.components]
     for part, known in zip(parts, old, strict=True):
         # A filter with many coefficients keeps no skew.
         shared = tuple(map(slice, np.minimum(part.shape, known.shape)))
         part[shared] = known[shared]
-    fresh.restore(Components(*parts), n_batches, shift_prob)
+    if vigilance is not None:
+        vigilance = np.append(vigilance, fresh.vigilance[len(vigilance) :])
+    fresh.restore(Components(*parts), n_batches, shift_prob, vigilance)
 
 
 def usual_kinds(d: int) -> tuple["Kind", ...]:

@@ -67,6 +67,8 @@ class Reviser:
             steps: how many periods these rows come after the last update. Each is a chance
                 for the coefficients to shift.
         """
+        if steps == 1 and type(features) is np.ndarray and type(one := self._learner) is Single:
+            return one.filter.predict(features if features.ndim == 2 else features[None])
         return self.forecast(features, steps)[:, RISK].copy()
 
     def update(
@@ -83,6 +85,15 @@ class Reviser:
             outcomes: 0 or 1 for each row.
             forecast: what `forecast` gave for these rows, if other updates have come between.
         """
+        if (
+            steps == 1
+            and type(one := self._learner) is Single
+            and type(features) is np.ndarray
+            and type(outcomes) is np.ndarray
+            and features.ndim == 2 * outcomes.ndim == 2
+        ):
+            one.filter.update(features, outcomes)  # which checks them, and far sooner
+            return
         rows, learner = self._checked(features, steps)
         events = binary_outcomes(np.atleast_1d(outcomes), len(rows))
         if isinstance(learner, Bank):

@@ -23,7 +23,7 @@ from marblr.revision.single import Single
 from marblr.support.arrays import Floats, finite_array, number_within
 from marblr.support.atomic import atomic_path
 
-FORMAT, VERSION = "marblr reviser", 1
+FORMAT, VERSION = "marblr reviser", 2
 
 type Json = dict[str, Any]
 
@@ -47,7 +47,7 @@ def load(path: str | os.PathLike[str]) -> tuple[Single | Bank | None, list[str] 
         saved = json.loads(Path(path).read_bytes())
         if saved["format"] != FORMAT:
             raise ValueError(f"its format is {saved['format']!r}")
-        if saved["version"] != VERSION:
+        if saved["version"] not in (1, VERSION):
             raise ValueError(f"it has format version {saved['version']}; upgrade marblr")
         if "filter" in saved:
             return _restore_single(saved["filter"]), saved["coef_names"]
@@ -59,7 +59,12 @@ def load(path: str | os.PathLike[str]) -> tuple[Single | Bank | None, list[str] 
 
 def _describe_belief(online: OnlineFilter) -> Json:
     parts = {name: part.tolist() for name, part in online.components._asdict().items()}
-    return {"n_batches": online.n_batches, "shift_prob": online.shift_prob, **parts}
+    return {
+        "n_batches": online.n_batches,
+        "shift_prob": online.shift_prob,
+        "vigilance": online.vigilance.tolist(),
+        **parts,
+    }
 
 
 def _restore_belief(online: OnlineFilter, saved: Json) -> None:
@@ -68,10 +73,16 @@ def _restore_belief(online: OnlineFilter, saved: Json) -> None:
     skew = np.empty((count, 0, 0, 0))
     if np.size(saved["skew"]):
         skew = _array(saved, "skew", (count, d, d, d))
-    components = Components._make([*(_array(saved, *item) for item in shapes.items()), skew])
+    log_weight, mean, cov = (_array(saved, *item) for item in shapes.items())
+    vigilance = None
+    if "vigilance" in saved:
+        vigilance = _array(saved, "vigilance", (d + 1,))
+    elif skew.size:  # version 1 held third cumulants
+        skew = np.einsum("kabc,kia,kjb,klc->kijl", skew, *[np.linalg.inv(cov)] * 3, optimize=True)
+    components = Components(log_weight, mean, cov, skew)
     n_batches = int(number_within("n_batches", saved["n_batches"], 0))
     shift_prob = number_within("shift_prob", saved["shift_prob"], 0, 1)
-    carry_over(components, online, n_batches, shift_prob)
+    carry_over(components, online, n_batches, shift_prob, vigilance)
 
 
 def _describe_single(single: Single) -> Json:

@@ -24,7 +24,18 @@ _ROOT = Path(__file__).parents[2]
 
 def kernel[F: Callable[..., Any]](function: F) -> F:
     """Compile `function` on first use. It releases the GIL, and divides by zero as NumPy does."""
-    return _compile(function, forceinline=False, _nrt=True)
+    return _compile(function, forceinline=False, _nrt=True, nogil=True)
+
+
+def lean_kernel[F: Callable[..., Any]](function: F) -> F:
+    """A kernel that allocates nothing and counts no references. It keeps the GIL, so that two
+    threads never use the same scratch space at once."""
+    return _compile(function, forceinline=False, _nrt=False)
+
+
+def plain_or_compiled[F: Callable[..., Any]](function: F) -> F:
+    """A function that is compiled into the kernels that call it, and is plain Python otherwise."""
+    return cast(F, numba.extending.register_jitable(function))
 
 
 def inner_kernel[F: Callable[..., Any]](function: F) -> F:
@@ -81,10 +92,15 @@ def _compile[F: Callable[..., Any]](function: F, **options: bool) -> F:
     root = Path(configured or platformdirs.user_cache_dir("marblr"))
     numba.config.CACHE_DIR = str(root / _digest_with_imports(function.__module__))
     try:
-        options |= {"cache": _is_writable(root), "nogil": True, "no_cfunc_wrapper": True}
-        return cast(F, numba.njit(error_model="numpy", fastmath=_FAST_MATH, **options)(function))
+        options |= {"cache": _is_writable(root), "no_cfunc_wrapper": True}
+        compiled = numba.njit(error_model="numpy", fastmath=_FAST_MATH, **options)(function)
     finally:
         numba.config.CACHE_DIR = configured
+    if not numba.config.DISABLE_JIT:
+        # Otherwise a kernel is compiled once more for each constant that another passes it.
+        resolve, plain = compiled.get_call_template, numba.types.unliteral
+        compiled.get_call_template = lambda kinds, named: resolve(tuple(map(plain, kinds)), named)
+    return cast(F, compiled)
 
 
 @cache

@@ -3,7 +3,7 @@ import pytest
 from scipy.special import expit
 
 import marblr as mb
-from marblr.inference.logistic import filtering
+from marblr.inference.logistic.mixture import state
 from marblr.inference.logistic.mixture.settings import from_paper_to_mixture
 from marblr.inference.logistic.published import printed
 from marblr.inference.logistic.results import standard_deviations
@@ -96,27 +96,82 @@ def test_default_is_close_to_the_stored_answers(case):
         ([0.25, 0.1], 0.03, 50, 0.3, 0.03),
         ([1, 0.1], 0.03, 50, 0.02, 0.03),
         ([4, 1], 0, 25, 0.05, 0.03),
-        ([0.5, 0.25], 0.02, 1, 0.3, 0.05),
+        ([0.5, 0.25], 0.02, 1, 0.3, 0.03),
     ],
 )
 def test_default_is_close_to_the_grid_on_fresh_streams(variances, alpha, rows, rate, limit, seed):
     model = mb.MarBLR([0, 1], np.diag(variances), alpha, 1)
     design = mb.simulate_scores(40, rows, event_rate=rate, seed=seed)
     stream = model.simulate(design, seed=seed).stream
-    if not stream.outcomes.any():
-        limit = 0.15  # with no event at all, the posterior is far from Gaussian
     assert error_against_grid(model, stream) < limit
 
 
-def test_carrying_skew_pays_at_five_dimensions():
-    model, stream = mb.BLR(np.eye(5)[1], 9 * np.eye(5)), mb.simulate_scores(30, 10, d=5, seed=0)
-    theta = mb.sample(model, stream, 4000, seed=0)["posterior"]["theta"]
+def odd_start(kind, rows):
+    """600 rows, of which the first 200 are all 0, all 1 or separated."""
+    stream = mb.simulate_scores(600 // rows, rows, seed=3)
+    outcomes, logit = stream.outcomes.copy(), stream.features[:200, 1]
+    outcomes[:200] = {"zeros": 0, "ones": 1, "separated": logit > -1}[kind]
+    return stream.with_outcomes(outcomes)
+
+
+@pytest.mark.parametrize("kind", ["zeros", "ones", "separated"])
+@pytest.mark.parametrize(("variance", "alpha", "rows"), [(1, 0, 1), (25, 0, 20), (1, 0.03, 20)])
+def test_an_odd_start_is_lived_down(kind, variance, alpha, rows):
+    model, stream = mb.MarBLR([0, 1], variance * np.eye(2), alpha, 1), odd_start(kind, rows)
+    exact = mb.run_filter(model, stream, "grid")
+    errors = abs(mb.run_filter(model, stream)["theta_mean"] - exact["theta_mean"])
+    errors /= standard_deviations(exact["theta_cov"].values)
+    assert errors.max() < 0.3
+    assert errors.mean() < 0.05
+
+
+def test_going_back_over_rows_is_what_mends_many_coefficients_under_a_wide_prior():
+    model, stream = mb.BLR(np.zeros(20), 100 * np.eye(20)), mb.simulate_scores(40, 10, d=20, seed=0)
+    theta = mb.sample(model, stream, seed=0)["posterior"]["theta"]
     exact = theta.mean(("chain", "draw")).values, theta.std(("chain", "draw")).values
-    carried, dropped = (
+    kept, forgotten = (
         mean_error(mb.run_filter(model, stream, settings).isel(batch=-1), *exact)
+        for settings in ("mixture", mb.FilterSettings(keep_rows=False))
+    )
+    assert kept < 0.05 < 0.3 < forgotten
+
+
+def test_skew_stands_in_for_rows_that_have_left_the_window(monkeypatch):
+    monkeypatch.setattr(state, "_WINDOW_NUMBERS", 900)  # 150 rows
+    model, stream = mb.BLR([0, 1], 0.3 * np.eye(2)), mb.example()[1]
+    exact = mb.run_filter(model, stream, "grid")
+    exact = exact["theta_mean"].values, standard_deviations(exact["theta_cov"].values)
+    carried, dropped = (
+        mean_error(mb.run_filter(model, stream, settings), *exact)
         for settings in ("mixture", mb.FilterSettings(max_skew_d=0))
     )
-    assert carried < dropped / 2
+    assert carried < 0.02 < 0.05 < dropped
+
+
+def test_components_go_where_the_data_shift_more_than_the_prior_expects():
+    model, counts = mb.MarBLR([0, 1], np.diag([0.1, 0.03]), 0.03, 0.1), []
+    for noise in (0, 0.5):
+        theta = [0, 1] + np.random.default_rng(0).normal(size=(130, 1)) * [noise, 0]
+        stream, online = mb.simulate_scores(130, 100, theta=theta, seed=0), mb.OnlineFilter(model)
+        for batch in stream.batches.each():
+            online.update(*batch)
+        counts.append(len(online.components.mean))
+    assert 3 * counts[0] < counts[1]
+    assert error_against_grid(model, stream) < 0.03
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_any_stream_leaves_a_proper_belief(seed):
+    rng = np.random.default_rng(seed)
+    d, rows = rng.choice([1, 2, 3, 9]), rng.choice([1, 3, 40])
+    features = rng.standard_t(2, (240, d)) * 10.0 ** rng.integers(-2, 3, d)
+    outcomes = rng.random(240) < np.repeat(rng.choice([0, 0.02, 0.5, 1], 4), 60)
+    prior = rng.normal(size=d), 10.0 ** rng.integers(-3, 4) * np.eye(d)
+    model = mb.MarBLR(*prior, rng.choice([0, 1e-4, 0.1, 1]), rng.choice([1e-3, 1, 50]))
+    found = mb.run_filter(model, mb.Stream(features, outcomes, np.arange(240) // rows))
+    assert all(np.isfinite(values).all() for values in found.values())
+    assert (np.linalg.eigvalsh(found["theta_cov"]) > 0).all()
+    assert (found["log_evidence"] <= 0).all()
 
 
 def test_default_tends_to_exact_as_the_prior_narrows(stream):
@@ -128,8 +183,7 @@ def test_default_tends_to_exact_as_the_prior_narrows(stream):
 
 
 @pytest.mark.parametrize("method", SETTINGS.values(), ids=SETTINGS)
-def test_stepping_equals_a_whole_run(model, stream, method, monkeypatch):
-    monkeypatch.setattr(filtering, "WORK_PER_CALL", 1e4)  # several calls, too
+def test_stepping_equals_a_whole_run(model, stream, method):
     whole, online = mb.run_filter(model, stream, method), mb.OnlineFilter(model, method)
     for t, rows in enumerate(map(slice, stream.batches.offsets, stream.batches.offsets[1:])):
         np.testing.assert_allclose(online.predict(stream.features[rows]), whole["risk"][rows])
@@ -208,7 +262,7 @@ def test_default_stays_sensible_on_hard_problems(name):
             assert abs(found["risk"] - 0.5).max() <= 0.5
     theta = mb.sample(mb.BLR(*prior), stream, 500, seed=0)["posterior"]["theta"]
     gap = mb.run_filter(mb.BLR(*prior), stream)["theta_mean"][-1] - theta.mean(("chain", "draw"))
-    assert (abs(gap) / theta.std(("chain", "draw"))).mean() < (1.2 if name == "one class" else 0.2)
+    assert (abs(gap) / theta.std(("chain", "draw"))).mean() < 0.1
 
 
 def test_a_batch_of_a_million_rows(model):

@@ -5,13 +5,16 @@ from scipy import integrate, stats
 from scipy.special import log_expit
 
 from marblr.inference.logistic.exact.samplers.gibbs import draw_polya_gamma
-from marblr.inference.logistic.mixture.logitnormal import match_moments
+from marblr.inference.logistic.mixture.logitnormal import CURVATURE, LOG_MASS, SLOPE, tilt
 from marblr.support import fastmath
 
 
 @numba.njit
 def tilted(mean, variance, sign):
-    return match_moments(mean, variance, sign)
+    lanes = np.zeros((8, 1))
+    lanes[0], lanes[1], lanes[2] = mean, variance, sign
+    tilt(lanes, 1, False)
+    return lanes[LOG_MASS, 0], lanes[SLOPE, 0], lanes[CURVATURE, 0]
 
 
 @numba.njit

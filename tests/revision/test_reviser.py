@@ -1,6 +1,7 @@
 import copy
 import json
 import pickle
+import re
 from itertools import pairwise
 from pathlib import Path
 
@@ -49,14 +50,37 @@ def test_steps_equal_run_filter_as_single_rows_and_batches_alternate(clinic, nam
 @pytest.mark.parametrize("name", MODELS)
 def test_a_resumed_run_equals_an_unbroken_one(clinic, tmp_path, name, size):
     stream = mb.read_stream(clinic(size=size))
-    unbroken = step(mb.Reviser(MODELS[name]), stream)
-    reviser, risks = mb.Reviser(MODELS[name]), []
+    method = "mixture" if name == "bank" else mb.FilterSettings(keep_rows=False)
+    unbroken = step(mb.Reviser(MODELS[name], method), stream)
+    reviser, risks = mb.Reviser(MODELS[name], method), []
     for part in (slice(0, 7), slice(7, 20), slice(20, None)):
         reviser.save(tmp_path / "state.json")
         reviser = mb.Reviser.load(tmp_path / "state.json")
         risks.append(step(reviser, stream, part))
         reviser = copy.deepcopy(pickle.loads(pickle.dumps(reviser)))
     np.testing.assert_array_equal(np.concatenate(risks), unbroken)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_a_saved_reviser_holds_no_row_and_does_well_without(clinic, tmp_path, name):
+    stream, reviser = mb.read_stream(clinic(size=25)), mb.Reviser(MODELS[name])
+    step(reviser, stream, slice(10))
+    reviser.save(tmp_path / "state.json")
+    numbers = np.array(re.findall(r"-?\d+\.\d+", (tmp_path / "state.json").read_text()), float)
+    assert abs(numbers[:, None] - stream.features[:250, 1]).min() > 1e-9
+    resumed, unbroken = (
+        step(each, stream, slice(10, None))
+        for each in (mb.Reviser.load(tmp_path / "state.json"), reviser)
+    )
+    np.testing.assert_allclose(resumed, unbroken, atol=0.003)
+
+
+def test_version_1_skew_is_migrated():
+    saved = json.loads((STORED / "filter-v1.json").read_text())["filter"]["belief"]
+    _, _, cov, third = mb.Reviser.load(STORED / "filter-v1.json").learner.filter.components
+    assert np.any(saved["skew"])
+    cumulants = np.einsum("kabc,kia,kjb,klc->kijl", third, cov, cov, cov)
+    np.testing.assert_allclose(cumulants, saved["skew"], atol=1e-12)
 
 
 def test_a_resumed_bank_takes_up_new_levels(clinic, tmp_path):
@@ -88,7 +112,7 @@ def test_a_damaged_or_newer_file_is_refused(tmp_path):
     for damaged, message in [
         (text[:500], "cannot be opened"),
         ("[1]", "cannot be opened"),
-        (text.replace('"version": 1', '"version": 2'), "upgrade"),
+        (text.replace('"version": 1', '"version": 3'), "upgrade"),
         (text.replace('"columns": [0,', '"columns": [99,'), "cannot be opened"),
         (text.replace('"trust"', '"other"'), "lacks 'trust'"),
     ]:

@@ -3,15 +3,15 @@
 import numpy as np
 import xarray as xr
 
-from marblr.inference.logistic.mixture.engine import Outputs, advance
+from marblr.inference.logistic.mixture.engine import LOG_EVIDENCE, MOMENTS, SHIFT_PROB, advance
 from marblr.inference.logistic.mixture.settings import NAMED, FilterSettings, settings_for
-from marblr.inference.logistic.mixture.state import CAPACITY, initial_state, typed_axes
+from marblr.inference.logistic.mixture.state import initial_state, typed_axes
 from marblr.inference.logistic.results import label_results
 from marblr.models.logistic import MarBLR, batches_of
 from marblr.models.stream import Stream
 from marblr.support.arrays import Floats, Seed, options_for
 from marblr.support.memory import require_memory
-from marblr.support.progress import WORK_PER_CALL, progress_bar
+from marblr.support.progress import progress_bar
 
 _OPTIONS = {"grid": ("max_work",), "smc": ("particles", "runs", "cores")}
 
@@ -66,46 +66,26 @@ def _run_engine(
     require_memory(
         8 * n_batches * d * d, "a covariance for each batch", "use fewer batches, or OnlineFilter"
     )
-    risk, summary = np.zeros(stream.n_rows), np.empty((n_batches, 2))
-    mean, cov = np.empty((n_batches, d)), np.empty((n_batches, d, d))
-    state, axes = initial_state(model, settings), typed_axes(d, settings)
-
-    # The work so far, roughly: each candidate takes a d × d product and some exponentials for
-    # each row, and for each batch is priced against the others and may turn its skew.
-    work_per_row = state[CAPACITY] * (d + 6) ** 2
-    work = work_per_row * (
-        offsets
-        + (state[CAPACITY] * d / 4 + d**3 * settings.carries_skew(d)) * np.arange(n_batches + 1)
-    )
+    risk, summary = np.zeros(stream.n_rows), np.empty((n_batches, MOMENTS + d * d + d))
+    state, axes, first = initial_state(model, settings), typed_axes(d), 0
+    space = np.empty((d + 4, np.diff(offsets).max()))
+    # The engine is compiled for writable arrays.
+    rows, offsets = (features.copy(), outcomes.copy()), offsets.copy()
     with progress_bar(n_batches, "filtering", show=progress) as bar:
-        first = 0
         while first < n_batches:
-            stop = min(int(np.searchsorted(work, work[first] + WORK_PER_CALL)), n_batches)
-            # The stream is read-only, and the engine is compiled for writable arrays.
-            rows, marks = (
-                slice(offsets[first], offsets[stop]),
-                offsets[first : stop + 1] - offsets[first],
+            done = advance(
+                state, *rows, offsets[first:], model.alpha, risk, summary[first:], space, axes
             )
-            outputs = Outputs(risk[rows], summary[first:stop], mean[first:stop], cov[first:stop])
-            advance(
-                state,
-                features[rows].copy(),
-                outcomes[rows].copy(),
-                marks,
-                model.alpha,
-                outputs,
-                axes,
-            )
-            bar.update(stop - first)
-            first = stop
-
-    if not (np.isfinite(state).all() and np.isfinite(summary).all()):
-        label = stream.labels[np.argmin(np.isfinite(summary).all(axis=1))]
-        raise ValueError(f"the filter overflowed at batch {label}: rescale the features")
+            if done == 0:
+                raise ValueError(
+                    f"the filter overflowed at batch {stream.labels[first]}: rescale the features"
+                )
+            bar.update(done)
+            first += done
     return {
-        "theta_mean": mean,
-        "theta_cov": cov,
-        "shift_prob": summary[:, 1],
-        "log_evidence": summary[:, 0],
+        "theta_mean": summary[:, -d:],
+        "theta_cov": summary[:, MOMENTS:-d].reshape(n_batches, d, d),
+        "shift_prob": summary[:, SHIFT_PROB],
+        "log_evidence": summary[:, LOG_EVIDENCE],
         "risk": stream.to_input_order(risk),
     }

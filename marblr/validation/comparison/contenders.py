@@ -12,6 +12,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from marblr.inference.logistic.mixture.online import OnlineFilter
+from marblr.inference.logistic.mixture.quantiles import mixture_quantiles
 from marblr.inference.logistic.mixture.settings import NAMED, FilterSettings
 from marblr.inference.logistic.protocol import Filter, step_through
 from marblr.inference.logistic.results import NORMAL_SCORES, label_results, standard_deviations
@@ -99,7 +100,9 @@ def _record(online: Filter, stream: Stream) -> Run:
         found["shift_prob"].append(getattr(online, "shift_prob", None))
         found["theta_mean"].append(np.array(online.mean))
         found["theta_cov"].append(np.array(online.cov))
-        found["theta_quantile"].append(online.quantiles if type(online) is OnlineFilter else None)
+        found["theta_quantile"].append(
+            mixture_quantiles(*online.components) if type(online) is OnlineFilter else None
+        )
         start = time.perf_counter()
     given = {name: each for name, each in found.items() if any(x is not None for x in each)}
     return Run(

@@ -1,126 +1,104 @@
 """Conditions one Gaussian on a batch by Laplace's method.
 
 With ℓ(θ) the batch's log likelihood plus the Gaussian's log density, Newton's method finds
-the mode m, and C = −∇²ℓ(m)⁻¹. The evidence is (2π)^(d/2) |C|^½ exp ℓ(m), and to first order
-the mean is m − ½ C Σ_i z_i p_i(1 − p_i)(1 − 2p_i) z_i'Cz_i.
+the mode m, and C = −∇²ℓ(m)⁻¹. The evidence is (2π)^(d/2) |C|^½ exp ℓ(m).
 """
 
 import math
-from typing import NamedTuple
 
-import numpy as np
-
-from marblr.inference.logistic.mixture.tiles import (
-    Tiles,
-    expand,
-    project_cov,
-    tile_count,
-    tile_span,
-)
+from marblr.inference.logistic.mixture import state as at
+from marblr.inference.logistic.mixture.sites import PRECISION, SCALE, SHIFT, gather, project_mean
+from marblr.inference.logistic.mixture.state import LANES, Mixture, write_precision
 from marblr.support.arrays import Floats
-from marblr.support.compiled import inner_kernel, kernel
+from marblr.support.compiled import inner_kernel, spliced, subroutine
+from marblr.support.fastmath import exp, log
 from marblr.support.smallmatrix import copy_numbers, factorise, invert, multiply, solve
 
 # Newton stops once its next step is this short, in squared posterior SDs, and takes that step.
-_TOLERANCE = 2e-4
+# It may stop far sooner if expectation propagation is to finish the work.
+_TOLERANCE, _ROUGH_TOLERANCE = 2e-4, 0.1
 _MAX_EVALUATIONS = 1000
 
 
-class Fit(NamedTuple):
-    """A Gaussian fitted to a posterior, with the scratch space that fitting needs."""
-
-    mean: Floats
-    cov: Floats
-    prior_precision: Floats
-    precision: Floats
-    step: Floats
-    gradient: Floats
-    offset: Floats
-
-
-@kernel
-def new_fit(d: int) -> Fit:
-    vectors, matrices = np.empty((4, d)), np.empty((3, d, d))
-    return Fit(
-        vectors[0], matrices[0], matrices[1], matrices[2], vectors[1], vectors[2], vectors[3]
-    )
-
-
-@inner_kernel
-def fit_laplace(
-    tiles: Tiles, rows: int, mean: Floats, cov: Floats, converge: bool, fit: Fit
-) -> float:
-    """Write the fit to N(mean, cov) times the batch's likelihood; return its log evidence.
+@subroutine
+def fit_laplace(mixture: Mixture, k: int, rows: Floats, n: int, sites: Floats) -> None:
+    """Condition component k on n rows, and write the sites that stand in for them.
 
     Without `converge` this is the printed (2) and (4): one full step, a covariance taken
     before it and an evidence taken after it.
     """
-    d = len(tiles.axes)
-    copy_numbers(cov, fit.precision, d * d)
-    prior_log_det = factorise(fit.precision, d)
-    invert(fit.precision, fit.prior_precision, d)
-    height_at_zero = -rows * math.log(2) - multiply(fit.prior_precision, mean, fit.step, d) / 2
-    copy_numbers(mean, fit.mean, d)
+    d, mean, cov, header = len(mixture.axes), mixture.mean[k], mixture.cov[k], mixture.header
+    precision, prior_precision = mixture.matrices[0], mixture.matrices[1]
+    gradient, step, prior_mean = mixture.vectors[0], mixture.vectors[1], mixture.vectors[2]
+    converge, tolerance = (
+        header[at.CONVERGE],
+        _ROUGH_TOLERANCE if header[at.CORRECT_SKEW] else _TOLERANCE,
+    )
+    copy_numbers(mean, prior_mean, d)
+    prior_log_det = write_precision(mixture, k)
+    height_at_zero = -n * math.log(2) - multiply(prior_precision, mean, step, d) / 2
 
     best, log_det = -math.inf, 0.0
     for evaluation in range(_MAX_EVALUATIONS):
-        height = _log_posterior(tiles, rows, mean, fit)
+        for j in range(d):
+            mixture.vectors[3, j] = prior_mean[j] - mean[j]
+        height = -multiply(prior_precision, mixture.vectors[3], gradient, d) / 2
+        copy_numbers(prior_precision, precision, d * d)
+        height += _expand(mixture, k, rows, n, sites)
         if converge and evaluation == 0 and height < 2 * height_at_zero:
             # Newton crawls where the likelihood is saturated, and at zero it never is.
             for j in range(d):
-                fit.mean[j] = 0.0
+                mean[j] = 0.0
             continue
         if converge and not height >= best:
             for j in range(d):
-                fit.step[j] /= 2
-                fit.mean[j] -= fit.step[j]
+                step[j] /= 2
+                mean[j] -= step[j]
             continue
-        best, log_det = height, factorise(fit.precision, d)
+        best, log_det = height, factorise(precision, d)
         if not converge and evaluation == 1:
             break
-        invert(fit.precision, fit.cov, d)
-        copy_numbers(fit.gradient, fit.step, d)
-        decrement = solve(fit.precision, fit.step, d)
+        invert(precision, cov, d)
+        copy_numbers(gradient, step, d)
+        decrement = solve(precision, step, d)
         for j in range(d):
-            fit.mean[j] += fit.step[j]
-        if converge and decrement < _TOLERANCE:
+            mean[j] += step[j]
+        if converge and decrement < tolerance:
             best += decrement / 2
             break
-    return best - (prior_log_det + log_det) / 2
+    mixture.log_weight[k] += best - (prior_log_det + log_det) / 2
+
+
+@spliced
+def _expand(mixture: Mixture, k: int, rows: Floats, n: int, sites: Floats) -> float:
+    """The log likelihood at component k's mean. Adds its gradient, and minus its Hessian."""
+    d, logit, residual, total = len(mixture.axes), mixture.lanes[0], mixture.lanes[1], 0.0
+    for start in range(0, n, LANES):
+        size, sign = min(LANES, n - start), rows[d][start:]
+        scale, shift, weight = sites[SCALE][start:], sites[SHIFT][start:], sites[PRECISION][start:]
+        project_mean(mixture.mean[k], rows, start, size, logit, d)
+        for i in range(size):
+            log_fit, miss, weight[i] = _sigmoid_terms(sign[i] * logit[i])
+            residual[i], shift[i] = sign[i] * miss, sign[i] * miss + weight[i] * logit[i]
+            scale[i] = log_fit - (sign[i] * miss + weight[i] * logit[i] / 2) * logit[i]
+            total += log_fit
+        gather(rows, start, size, residual, weight, mixture.vectors[0], mixture.matrices[0], d)
+    return total
 
 
 @inner_kernel
-def correct_skew(tiles: Tiles, rows: int, fit: Fit) -> tuple[float, float]:
-    """Move a converged fit from the mode to the mean.
-
-    Returns the sizes of what Laplace's method leaves out: that move in squared SDs, and
-    Σ p(1 − p)(z'Cz)², which is of the order of the covariance's relative error.
-    """
-    d, pull, cov_error = len(tiles.axes), fit.gradient, 0.0
-    for j in range(d):
-        pull[j] = 0.0
-    for tile in range(tile_count(rows)):
-        span, columns = tile_span(rows, tile), tiles.features[tile]
-        project_cov(columns, span, fit.cov, tiles.spread, d)
-        for i in range(span):
-            cov_error += tiles.second[tile, i] * tiles.spread[i] ** 2
-        for j in range(d):
-            entry = 0.0
-            for i in range(span):
-                entry += tiles.third[tile, i] * tiles.spread[i] * columns[j, i]
-            pull[j] -= entry / 2
-    distance = multiply(fit.cov, pull, fit.step, d)
-    for j in range(d):
-        fit.mean[j] += fit.step[j]
-    return distance, cov_error
+def step_on_row(mean: float, variance: float, sign: float) -> tuple[float, float, float]:
+    """The printed (2) and (4) in one row's logit: log evidence, slope and curvature."""
+    _, miss, weight = _sigmoid_terms(sign * mean)
+    slope, curvature = miss / (1 + weight * variance), weight / (1 + weight * variance)
+    log_fit, _, weight = _sigmoid_terms(sign * mean + variance * slope)
+    return log_fit - (slope**2 * variance + log(1 + weight * variance)) / 2, sign * slope, curvature
 
 
 @inner_kernel
-def _log_posterior(tiles: Tiles, rows: int, prior_mean: Floats, fit: Fit) -> float:
-    """ℓ at `fit.mean`, up to a constant. Writes its gradient and minus its Hessian."""
-    d = len(tiles.axes)
-    for j in range(d):
-        fit.offset[j] = prior_mean[j] - fit.mean[j]
-    penalty = multiply(fit.prior_precision, fit.offset, fit.gradient, d) / 2
-    copy_numbers(fit.prior_precision, fit.precision, d * d)
-    return expand(tiles, rows, fit.mean, fit.gradient, fit.precision) - penalty
+def _sigmoid_terms(margin: float) -> tuple[float, float, float]:
+    """log p, 1 − p and p(1 − p), for p = sigmoid(margin)."""
+    odds = exp(-abs(margin))
+    likelier = 1 / (1 + odds)
+    miss = likelier if margin < 0 else odds * likelier
+    return (margin if margin < 0 else 0.0) - log(1 + odds), miss, odds * likelier**2

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marblr.support.compiled import inner_kernel
+from marblr.support.arrays import Floats
+from marblr.support.compiled import inner_kernel, subroutine
 from marblr.support.fastmath import exp, log
 
-NARROW_VARIANCE = 4.0
-_TINY_VARIANCE = 0.05
+_TINY_VARIANCE, _NARROW_VARIANCE = 0.05, 4.0
 
 
 def _trapezoid_weights(step: float, pairs: int) -> tuple[float, ...]:
@@ -22,8 +22,8 @@ def _trapezoid_weights(step: float, pairs: int) -> tuple[float, ...]:
 
 
 # Equally spaced nodes, as (spacing in SDs, weights from the centre out).
-_THREE_NODES = (math.sqrt(3), (2 / 3, 1 / 6))
-_NINETEEN_NODES = (0.6, _trapezoid_weights(0.6, 9))
+_THREE = (math.sqrt(3), (2 / 3, 1 / 6))
+_NINETEEN = (0.6, _trapezoid_weights(0.6, 9))
 
 # For wide Gaussians, sigmoid(x) = Φ(x / c) + a remainder that dies out on both sides.
 _PROBIT_SCALE = 1.6
@@ -32,6 +32,10 @@ _NODES = _SPACING * np.arange(-48, 48)
 _REMAINDER = np.sign(-_NODES) * np.array(
     [1 / (1 + math.exp(x)) - math.erfc(x / _PROBIT_SCALE / math.sqrt(2)) / 2 for x in abs(_NODES)]
 )
+
+
+# The lanes that `tilt` reads, and those that it writes.
+MEAN, VARIANCE, SIGN, RISK, LOG_MASS, SLOPE, CURVATURE, HELD = range(8)
 
 
 class Tilt(NamedTuple):
@@ -43,42 +47,43 @@ class Tilt(NamedTuple):
     curvature: float
 
 
-@inner_kernel
-def rarer_outcome(mean: float, variance: float) -> tuple[float, Tilt]:
-    """The probability of the less likely outcome, and its tilt: q at μ = −|mean|."""
-    mu = -abs(mean)
-    if variance <= _TINY_VARIANCE:
-        tilt = _narrow(mu, variance, _THREE_NODES)
-    elif variance <= NARROW_VARIANCE:
-        tilt = _narrow(mu, variance, _NINETEEN_NODES)
-    else:
-        tilt = _wide(mu, variance)
-    return exp(tilt.log_scale) * tilt.mass, tilt
+@subroutine
+def tilt(lanes: Floats, n: int, risk_only: bool) -> None:
+    """For the first n lanes: q, and log E sigmoid(sign × x) with its slope and minus its curvature.
 
-
-@inner_kernel
-def expected_risk(mean: float, variance: float) -> float:
-    """q(mean)."""
-    rare = rarer_outcome(mean, variance)[0]
-    return rare if mean < 0 else 1 - rare
-
-
-@inner_kernel
-def narrow_risk(mean: float, variance: float) -> float:
-    """q(mean) for a variance up to NARROW_VARIANCE. It has no branch, so its loops vectorise."""
-    rare = exp(-abs(mean)) * _narrow(-abs(mean), variance, _NINETEEN_NODES).mass
-    return rare if mean < 0 else 1 - rare
-
-
-@inner_kernel
-def match_moments(mean: float, variance: float, sign: float) -> tuple[float, float, float]:
-    """log E sigmoid(sign × x), with its slope and minus its curvature in the mean."""
-    rare, tilt = rarer_outcome(mean, variance)
-    if sign * mean < 0:
-        return tilt.log_scale + log(tilt.mass), sign * tilt.slope, tilt.curvature
-    odds = rare / (1 - rare)
-    slope = odds * tilt.slope
-    return log(1 - rare), sign * slope, slope**2 + odds * (tilt.slope**2 - tilt.curvature)
+    Each rule has a loop of its own, which vectorises. A lane's rule depends on that lane alone.
+    """
+    mean, variance = lanes[MEAN], lanes[VARIANCE]
+    tiny = wide = 0
+    for i in range(n):
+        tiny += variance[i] <= _TINY_VARIANCE
+        wide += variance[i] > _NARROW_VARIANCE
+    # Each rule leaves the tilt of the less likely outcome, which is q at μ = −|mean|.
+    scale, mass, slope, curvature = lanes[RISK], lanes[LOG_MASS], lanes[SLOPE], lanes[CURVATURE]
+    for i in range(n if tiny + wide < n else 0):
+        scale[i], mass[i], slope[i], curvature[i] = _narrow(-abs(mean[i]), variance[i], _NINETEEN)
+    for i in range(n if tiny else 0):
+        found, before = (
+            _narrow(-abs(mean[i]), variance[i], _THREE),
+            Tilt(scale[i], mass[i], slope[i], curvature[i]),
+        )
+        scale[i], mass[i], slope[i], curvature[i] = (
+            found if variance[i] <= _TINY_VARIANCE else before
+        )
+    for i in range(n if wide else 0):
+        if variance[i] > _NARROW_VARIANCE:
+            scale[i], mass[i], slope[i], curvature[i] = _wide(-abs(mean[i]), variance[i])
+    for i in range(n if risk_only else 0):
+        rare = exp(scale[i]) * mass[i]
+        scale[i] = rare if mean[i] < 0 else 1 - rare
+    for i in range(0 if risk_only else n):
+        rare, sign = exp(scale[i]) * mass[i], lanes[SIGN, i]
+        odds, was_rare = rare / (1 - rare), sign * mean[i] < 0
+        mass[i] = log(mass[i] if was_rare else 1 - rare) + (scale[i] if was_rare else 0.0)
+        scale[i] = rare if mean[i] < 0 else 1 - rare
+        if_likely = (odds * slope[i]) ** 2 + odds * (slope[i] ** 2 - curvature[i])
+        curvature[i] = curvature[i] if was_rare else if_likely
+        slope[i] *= sign if was_rare else sign * odds
 
 
 @inner_kernel

@@ -1,32 +1,25 @@
 """The fast filters, one batch at a time."""
 
 from collections.abc import Sized
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from marblr.inference.logistic.mixture import state as at
-from marblr.inference.logistic.mixture.engine import (
-    Outputs,
-    advance,
-    branch,
-    predict,
-    write_moments,
-)
-from marblr.inference.logistic.mixture.quantiles import mixture_quantiles
+from marblr.inference.logistic.mixture.engine import LOG_EVIDENCE, MOMENTS, advance
 from marblr.inference.logistic.mixture.settings import FilterSettings, settings_for
-from marblr.inference.logistic.mixture.state import initial_state, typed_axes, unpack
-from marblr.inference.logistic.mixture.tiles import fill_tiles, new_tiles
+from marblr.inference.logistic.mixture.state import Mixture, initial_state, typed_axes, unpack
 from marblr.models.logistic import MarBLR, check_model
 from marblr.models.stream import binary_outcomes
 from marblr.support.arrays import Floats, finite_array, number_within
-from marblr.support.compiled import kernel
-from marblr.support.fastmath import log
+
+_NOTHING, _FLOAT = np.empty(0), np.dtype(np.float64)
 
 
 class Components(NamedTuple):
-    """A mixture of k components. `skew` holds their third cumulants, or has size 0."""
+    """A mixture of k components. `skew` holds the third derivatives of their log densities, as
+    (k, d, d, d), or has size 0."""
 
     log_weight: Floats
     mean: Floats
@@ -34,43 +27,78 @@ class Components(NamedTuple):
     skew: Floats
 
 
+class Stepper:
+    """Takes states through batches of one size. The arrays must be writable, C-ordered floats."""
+
+    def __init__(self, rows: int, axes: Sized) -> None:
+        d = len(axes)
+        self.shape, self.axes, self.offsets = (rows, d), axes, np.array([0, rows])
+        self.summary, self.space = np.empty((1, MOMENTS + d * d + d)), np.empty((d + 4, rows))
+
+    def predict(self, state: Floats, rows: Floats, alpha: float) -> Floats | None:
+        """None if a row is not finite, or is far too large."""
+        risk = np.zeros(len(rows))
+        done = advance(
+            state, rows, _NOTHING, self.offsets, alpha, risk, self.summary, self.space, self.axes
+        )
+        return risk if done else None
+
+    def update(self, state: Floats, rows: Floats, outcomes: Floats, alpha: float) -> float | None:
+        """The log evidence, or None, with nothing changed, if a row or an outcome is refused."""
+        done = advance(
+            state,
+            rows,
+            outcomes,
+            self.offsets,
+            alpha,
+            _NOTHING,
+            self.summary,
+            self.space,
+            self.axes,
+        )
+        return self.summary.item(LOG_EVIDENCE) if done else None
+
+
 class OnlineFilter:
     """A fast filter that is stepped by hand. It gives what `run_filter` gives.
 
     Attributes:
-        state: all that the filter remembers. Its layout is private; to store a filter,
-            keep `components`, `n_batches` and `shift_prob`, and call `restore`.
+        state: all that the filter remembers, recent rows included. Its layout is private; to store
+            a filter without rows, keep `components`, `n_batches` and `shift_prob` for `restore`.
     """
 
     def __init__(self, model: MarBLR, method: str | FilterSettings = "mixture") -> None:
         check_model(model)
-        self.model = model
-        self.settings = settings_for(method)
+        self.model, self.settings = model, settings_for(method)
         self.state = initial_state(model, self.settings)
-        self.axes = typed_axes(model.d, self.settings)
+        self._alpha, self._stepper = model.alpha, Stepper(1, typed_axes(model.d))
 
     def predict(self, features: ArrayLike, alpha: float | None = None) -> Floats:
         """Each row's risk in the next batch. `alpha` overrides the chance of a shift before it."""
-        return predict_state(self.state, self._rows(features), self._alpha(alpha), self.axes)
+        alpha = self._alpha if alpha is None else number_within("alpha", alpha, 0, 1)
+        rows, stepper = self._rows(features)
+        if (risk := stepper.predict(self.state, rows, alpha)) is None:
+            raise refusal(rows)
+        return risk
 
-    def update(self, features: ArrayLike, outcomes: ArrayLike, alpha: float | None = None) -> float:
+    def update(self, features: ArrayLike, outcomes: Any, alpha: float | None = None) -> float:
         """Learn from the next batch, and return its log evidence."""
-        rows = self._rows(features)
-        events = binary_outcomes(outcomes, len(rows))
-        state = self.state.copy()
-        log_evidence = update_state(state, rows, events, self._alpha(alpha), self.axes)
-        if not np.isfinite(state).all():
-            raise ValueError("features are so large that the update overflows: rescale them")
-        self.state = state
+        alpha = self._alpha if alpha is None else number_within("alpha", alpha, 0, 1)
+        rows, stepper = self._rows(features)
+        if not _is_ready(outcomes, stepper.shape[:1]):
+            outcomes = binary_outcomes(outcomes, len(rows))
+        if (log_evidence := stepper.update(self.state, rows, outcomes, alpha)) is None:
+            binary_outcomes(outcomes, len(rows))
+            raise refusal(rows)
         return log_evidence
 
     @property
     def mean(self) -> Floats:
-        return _moments(self.state, self.axes)[0]
+        return np.array(self._views.moments[-1])
 
     @property
     def cov(self) -> Floats:
-        return _moments(self.state, self.axes)[1]
+        return self._views.moments[:-1].copy()
 
     @property
     def shift_prob(self) -> float:
@@ -83,65 +111,60 @@ class OnlineFilter:
 
     @property
     def components(self) -> Components:
-        count = int(self.state[at.COUNT])
-        return Components(*(part[:count].copy() for part in _views(self.state, self.axes)))
+        views, count, side = self._views, int(self.state[at.COUNT]), int(self.state[at.SKEW_D])
+        skew = views.third[:count].sum(axis=1).reshape(count, side, side, side)
+        parts = views.log_weight, views.mean, views.cov, skew
+        return Components._make(part[:count].copy() for part in parts)
 
     @property
-    def quantiles(self) -> Floats:
-        return mixture_quantiles(*self.components)
+    def vigilance(self) -> Floats:
+        """The surprise, then the running mean that it is measured from."""
+        return np.append(self.state[at.SURPRISE], self._views.trail)
 
-    def restore(self, components: Components, n_batches: int, shift_prob: float) -> None:
-        """Continue from where a filter with the same model and settings left off."""
+    def restore(
+        self,
+        components: Components,
+        n_batches: int,
+        shift_prob: float,
+        vigilance: Floats | None = None,
+    ) -> None:
+        """Continue from where a filter with the same model and settings left off, less its rows."""
         count = len(components.log_weight)
         if not 1 <= count <= (self.settings.components or 2):
             raise ValueError(f"this filter has no room for {count} components")
-        for view, part in zip(_views(self.state, self.axes), components, strict=True):
-            view[:count] = part
+        self.state = initial_state(self.model, self.settings, count)
+        views = self._views
+        views.log_weight[:count], views.mean[:count], views.cov[:count] = components[:3]
+        views.third[:count, at.CLOSED] = components.skew.reshape(count, components.skew[0].size)
         self.state[[at.COUNT, at.BATCHES_SEEN, at.SHIFT_PROB]] = count, n_batches, shift_prob
+        Stepper(0, views.axes).predict(
+            self.state, np.empty((0, self.model.d)), 0.0
+        )  # for the moments
+        views.trail[:] = views.moments[-1] if vigilance is None else vigilance[1:]
+        self.state[at.SURPRISE] = at.WARY if vigilance is None else vigilance[0]
 
-    def _rows(self, features: ArrayLike) -> Floats:
+    @property
+    def _views(self) -> Mixture:
+        return unpack(self.state, self._stepper.axes)
+
+    def _rows(self, features: Any) -> tuple[Floats, Stepper]:
+        """The engine checks the values of a ready array faster than NumPy could."""
+        if _is_ready(features, (stepper := self._stepper).shape):
+            return features, stepper
         rows = finite_array("features", features, ndim=2)
         if len(rows) == 0 or rows.shape[1] != self.model.d:
             raise ValueError(
                 f"features must have shape (rows, {self.model.d}) with at least one row, "
                 f"but has {rows.shape}"
             )
-        return rows
-
-    def _alpha(self, alpha: float | None) -> float:
-        return self.model.alpha if alpha is None else number_within("alpha", alpha, 0, 1)
+        return rows, stepper if len(rows) == 1 else Stepper(len(rows), stepper.axes)
 
 
-@kernel
-def predict_state(state: Floats, features: Floats, alpha: float, axes: Sized) -> Floats:
-    """Each row's risk in the next batch. Nothing is checked."""
-    mixture, risk = unpack(state.copy(), axes), np.zeros(len(features))
-    count, _ = branch(mixture, (log(1 - alpha), log(alpha)))
-    tiles = new_tiles(len(features) if len(features) > 1 else 0, axes)
-    if len(features) > 1:
-        fill_tiles(tiles, features, risk[:0])
-    predict(mixture, count, features, tiles, risk)
-    return risk
+def refusal(rows: Floats) -> ValueError:
+    finite_array("features", rows, ndim=2)
+    return ValueError("features are so large that the filter overflows: rescale them")
 
 
-@kernel
-def update_state(
-    state: Floats, features: Floats, outcomes: Floats, alpha: float, axes: Sized
-) -> float:
-    """Learn from one batch in place, and return its log evidence. Nothing is checked."""
-    outputs = Outputs(np.empty(0), np.empty((1, 2)), np.empty((0, 0)), np.empty((0, 0, 0)))
-    advance(state, features, outcomes, np.array([0, len(outcomes)]), alpha, outputs, axes)
-    return float(outputs.summary[0, 0])
-
-
-@kernel
-def _moments(state: Floats, axes: Sized) -> tuple[Floats, Floats]:
-    d = len(axes)
-    mixture, mean, cov = unpack(state, axes), np.empty(d), np.empty((d, d))
-    write_moments(mixture, np.empty(len(mixture.log_weight)), mean, cov)
-    return mean, cov
-
-
-def _views(state: Floats, axes: Sized) -> Components:
-    mixture = unpack(state, axes)
-    return Components(mixture.log_weight, mixture.mean, mixture.cov, mixture.skew)
+def _is_ready(values: Any, shape: tuple[int, ...]) -> bool:
+    plain = type(values) is np.ndarray and values.dtype is _FLOAT
+    return plain and values.shape == shape and values.flags.carray

@@ -18,7 +18,7 @@ def mixture_quantiles(log_weight: Floats, means: Floats, cov: Floats, skew: Floa
     z = (values - means[..., None]) / sds[..., None]
     cdf = ndtr(z)
     if skew.size:
-        skewness = np.einsum("kiii->ki", skew) / sds**3
+        skewness = (np.einsum("kabc,kia,kib,kic->ki", skew, cov, cov, cov) / sds**3).clip(-1, 1)
         cdf -= skewness[..., None] / 6 * (z**2 - 1) * np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)
     # An Edgeworth density can dip below zero far out in a tail.
     cdf = np.maximum.accumulate(np.tensordot(weight, cdf, 1).clip(1e-12, 1 - 1e-12), axis=1)

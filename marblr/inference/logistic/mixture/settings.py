@@ -15,22 +15,23 @@ class FilterSettings:
         additive_shift: a shift adds δ²Σ_init to the covariance, as the model (9) says.
             Otherwise it multiplies the covariance by 1 + δ², as the printed (1) does.
         converge: run Newton's method to the mode. Otherwise take the one step of (2).
-        correct_skew: move from the mode to the mean. Needs `converge`.
+        correct_skew: move from the mode to the mean, by expectation propagation. Needs
+            `converge`.
         keep_spread: merge by full moment matching. Otherwise omit the spread between the
             means, as (6) does.
-        components: keep up to this many Gaussians, merging the most alike. After a batch of
-            ten rows or more, which settles more, no more than half (but at least 8) are kept.
+        components: keep up to this many Gaussians. Those that are much alike are merged anyway.
             None keeps the printed two, one for each value of the last shift indicator.
-        max_skew_d: up to this d, `correct_skew` also carries each component's skew forward and
-            splits those that are very skewed. That costs d⁴ a component and batch.
+        max_skew_d: up to this d, `correct_skew` also carries each component's skew forward.
+        keep_rows: whether `correct_skew` also keeps recent rows, and goes back over them.
     """
 
     additive_shift: bool = True
     converge: bool = True
     correct_skew: bool = True
     keep_spread: bool = True
-    components: int | None = 16
+    components: int | None = 64
     max_skew_d: int = 8
+    keep_rows: bool = True
 
     def __post_init__(self) -> None:
         if self.correct_skew and not self.converge:
@@ -40,9 +41,6 @@ class FilterSettings:
             count_at_least("components", self.components, 1)
             if self.components > MAX_COMPONENTS:
                 raise ValueError(f"components may be at most {MAX_COMPONENTS}")
-
-    def carries_skew(self, d: int) -> bool:
-        return self.correct_skew and d <= self.max_skew_d
 
 
 MIXTURE = FilterSettings()

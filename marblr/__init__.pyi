@@ -3,6 +3,7 @@ from . import filters as filters
 from . import plots as plots
 from .files.cohorts import read_cohort as read_cohort
 from .files.streams import read_stream as read_stream
+from .inference.logistic.answers import Moments as Moments
 from .inference.logistic.filtering import run_filter as run_filter
 from .inference.logistic.mixture.online import OnlineFilter as OnlineFilter
 from .inference.logistic.mixture.settings import FilterSettings as FilterSettings
@@ -22,7 +23,6 @@ from .tools.detect import detect_changes as detect_changes
 from .tools.revise import revise as revise
 from .validation.budget import prior_from_budget as prior_from_budget
 from .validation.checks.calibration import calibrate as calibrate
-from .validation.comparison.contenders import Moments as Moments
 from .validation.comparison.sweep import sweep as sweep
 from .validation.comparison.verdicts import Tolerance as Tolerance
 from .validation.diagnostics import diagnose as diagnose

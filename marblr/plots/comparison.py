@@ -32,7 +32,8 @@ def plot_paths(comparison: LogisticFindings, coef: int | str = 0, ax: Axes | Non
 def plot_shift_probabilities(comparison: LogisticFindings, ax: Axes | None = None) -> Axes:
     """The probability of a shift just before each batch, given the batches up to it."""
     ax = axes_or_new(ax)
-    exact = comparison.reference.result["shift_prob"]
+    if (exact := comparison.reference.result.get("shift_prob")) is None:
+        raise ValueError("the reference gives no shift probabilities")
     _draw_answers(comparison, ax, exact, "shift_prob", *_times(comparison, ax))
     ax.set_ylim(-0.02, 1.02)
     return finish(ax, "batch", "probability of a shift")
@@ -45,7 +46,7 @@ def plot_errors(
     if measure not in MEASURES:
         raise ValueError(f"measure must be one of {', '.join(MEASURES)}, but is {measure!r}")
     ax, colours = axes_or_new(ax), filter_colours(comparison)
-    _, at = _times(comparison, ax)
+    time, _ = _times(comparison, ax)
     ideal = {"sd_ratio": 1.0, "coverage": 0.95}.get(measure, 0.0)
     marker = "" if _is_continuous(comparison) else "o"
     for name, errors in comparison.errors.items():
@@ -54,7 +55,8 @@ def plot_errors(
             if "coef" in pair.dims:
                 pair = pair.isel(abs(pair[measure] - ideal).argmax(["coef"]))
             value, se = pair[measure].values, pair[f"{measure}_se"].values
-            value = value if ideal else abs(value)
+            value, labels = value if ideal else abs(value), pair[pair[measure].dims[0]].values
+            at = time[np.searchsorted(comparison.stream.labels, labels)]
             ax.plot(at, value, color=colours[name], marker=marker, linewidth=1.2, label=plain(name))
             ax.fill_between(
                 at, value - 2 * se, value + 2 * se, color=colours[name], alpha=0.2, lw=0
@@ -62,14 +64,21 @@ def plot_errors(
     tolerance = comparison.tolerance
     limits = {
         "mean_error": [tolerance.mean],
+        "joint_mean_error": [tolerance.mean],
+        "joint_sd_ratio": [tolerance.sd_ratio],
         "sd_ratio": [tolerance.sd_ratio, 1 / tolerance.sd_ratio],
         "risk_error": [tolerance.risk],
         "shift_prob_error": [tolerance.shift_prob],
     }
     for k, limit in enumerate(limits.get(measure, [])):
         ax.axhline(limit, color=GREY, linestyle="--", linewidth=1, label=None if k else "tolerance")
-    if not ideal:
-        ax.set_ylim(bottom=0)
+    if measure != "coverage":
+        ax.set_yscale("log")
+        ax.yaxis.set_major_formatter("{x:g}")
+        if ideal or measure == "joint_sd_ratio":
+            ax.yaxis.set_minor_formatter("{x:g}" if np.ptp(np.log10(ax.get_ylim())) < 1 else "")
+        else:
+            ax.set_ylim(bottom=max(ax.get_ylim()[0], ax.get_ylim()[1] / 1e4))
     return finish(ax, "batch", MEASURES[measure][0].removesuffix(" (total)"))
 
 
@@ -114,9 +123,10 @@ def plot_attribution(comparison: LogisticFindings, ax: Axes | None = None) -> Ax
     return finish(ax, "mean error (exact posterior SDs)", "departure removed")
 
 
-def worst_batch(comparison: LogisticFindings) -> object:
-    """The label of the batch where some filter is furthest from the exact posterior."""
-    distances = [errors["wasserstein"].values for errors in comparison.errors.values()]
+def worst_batch(comparison: LogisticFindings, name: str | None = None) -> object:
+    """The label of the batch where this filter, or any, is furthest from the exact posterior."""
+    chosen = [errors for each, errors in comparison.errors.items() if name in (each, None)]
+    distances = [errors["wasserstein"].values for errors in chosen]
     position = np.max(distances, axis=(0, 2)).argmax() if distances else -1
     return comparison.reference.result["batch"].values[position]
 

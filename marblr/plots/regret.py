@@ -32,4 +32,4 @@ def plot_regret(
     low, high = ax.get_ylim()
     ax.plot(time, first.theorem_5, ":", color=BLACK, linewidth=1, label="Theorem 5")
     ax.set_ylim(low, min(ax.get_ylim()[1], 2 * high - low))
-    return finish(ax, "time", "Type I regret (nats)")
+    return finish(ax, "time", "Type I regret (nats),\nby each one's own evidence")

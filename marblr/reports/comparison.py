@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from marblr.plots.comparison import (
     filter_colours,
@@ -14,7 +15,7 @@ from marblr.plots.comparison import (
     worst_batch,
 )
 from marblr.plots.regret import plot_regret
-from marblr.plots.style import new_figure, one_legend
+from marblr.plots.style import GREY, new_figure, one_legend
 from marblr.reports.page import Finding, Section, render_page, verdict_finding
 from marblr.support.text import label_text, with_error
 from marblr.validation.comparison.logistic import LogisticFindings
@@ -38,7 +39,8 @@ def _findings(comparison: LogisticFindings) -> Iterator[Finding]:
         yield verdict_finding(_TITLES.get(name, f"The filter {name}"), verdict)
     for name, regret in comparison.regrets.items():
         if regret.breaches.size:
-            yield Finding(f"{_TITLES.get(name, name)} breaks the guarantee. {regret}", "bad")
+            title = _TITLES.get(name, name)
+            yield Finding(f"{title} gives an evidence that cannot be right. {regret}", "bad")
 
 
 def _sections(comparison: LogisticFindings) -> Iterator[Section]:
@@ -50,7 +52,7 @@ def _sections(comparison: LogisticFindings) -> Iterator[Section]:
     about = f"Each point uses the batches up to that one, and no later ones.{which}"
     yield Section("Coefficients over time", [about, one_legend(figure)])
 
-    if not comparison.model.is_static:
+    if not comparison.model.is_static and "shift_prob" in comparison.reference.result:
         figure, (ax,) = new_figure()
         plot_shift_probabilities(comparison, ax)
         about = "The probability that the coefficients shifted just before each batch."
@@ -58,47 +60,63 @@ def _sections(comparison: LogisticFindings) -> Iterator[Section]:
     if not comparison.errors:
         return
 
-    measures = ["mean_error", "sd_ratio", "risk_error"]
+    measures = ["joint_mean_error", "joint_sd_ratio", "risk_error"]
     measures = [m for m in measures if any(m in errors for errors in comparison.errors.values())]
     figure, axes = new_figure(len(measures), height=2.1)
     for measure, ax in zip(measures, axes, strict=True):
         plot_errors(comparison, measure, ax)
-    about = "Each batch shows its worst coefficient. Any shading is ± 2 Monte Carlo errors."
+    about = (
+        "The first two are in the direction where they are worst. The scales are logarithmic. "
+        "Any shading is ± 2 Monte Carlo errors."
+    )
     yield Section("Error over time", [about, one_legend(figure)])
 
-    figure, axes = new_figure(-(-len(shown) // 2), min(len(shown), 2))
-    for coef, ax in zip(shown, axes, strict=False):
-        plot_posterior(comparison, coef, ax=ax)
-    for ax in axes[len(shown) :]:
-        ax.remove()
-    about = f"At batch {label_text(worst_batch(comparison))} a filter is furthest from exact."
-    yield Section("The worst batch", [about, one_legend(figure)])
+    blocks: list[str | Figure] = []
+    for name in comparison.errors:
+        batch = worst_batch(comparison, name)
+        figure, axes = new_figure(-(-len(shown) // 2), min(len(shown), 2), height=2.4)
+        for coef, ax in zip(shown, axes, strict=False):
+            plot_posterior(comparison, coef, batch, ax)
+        for ax in axes[len(shown) :]:
+            ax.remove()
+        blocks += [
+            f"{name} is furthest from exact at batch {label_text(batch)}.",
+            one_legend(figure),
+        ]
+    yield Section("Each filter's worst batch", blocks)
 
     if not comparison.attribution.empty:
         yield _attribution(comparison)
     if comparison.regrets:
         figure, (ax,) = new_figure()
-        plot_regret(comparison.regrets, ax, colours=filter_colours(comparison))
+        exact = {"exact": found} if (found := comparison.exact_regret) else {}
+        curves = exact | comparison.regrets
+        plot_regret(curves, ax, colours={"exact": GREY} | filter_colours(comparison))
         about = (
             "Regret is how much more log loss a filter has run up than the locked model. Exact "
-            "inference cannot rise above the bounds; an approximation has no such guarantee."
+            "inference cannot rise above the bounds. A filter's curve comes from its own estimate "
+            "of the evidence, so a gap from the exact curve may be the estimate's fault alone."
         )
-        notes = [f"{name}: {regret}" for name, regret in comparison.regrets.items()]
+        notes = [f"{name}: {regret}" for name, regret in curves.items()]
         yield Section("Regret against its bound", [about, figure, *notes])
 
 
 def _figures(comparison: LogisticFindings) -> Section:
-    tolerance, reference = comparison.tolerance, comparison.reference
+    tolerance = comparison.tolerance
     return Section(
         "The figures",
         [
             comparison.table.reset_index(names=""),
             "Errors are averages over batches and coefficients. SDs are those of the exact "
             "posterior, and ± is one Monte Carlo error. A filter agrees if its means are within "
-            f"{tolerance.average_mean:g} SDs on average and, at every batch, its means are within "
-            f"{tolerance.mean:g} SDs, its SDs within a factor of {tolerance.sd_ratio:g}, its risks "
-            f"within {tolerance.risk:g} and its shift probability within {tolerance.shift_prob:g}.",
-            f"Reference: {reference.description}. It took {reference.seconds:.1f} seconds.",
+            f"{tolerance.average_mean:g} SDs on average, its risks within "
+            f"{tolerance.relative_risk:.0%} and, at every batch and in every direction, its mean "
+            f"is within {tolerance.mean:g} SDs, its SD within a factor of {tolerance.sd_ratio:g}, "
+            f"its KL divergence within {tolerance.kl:g} a coefficient, its risks within "
+            f"{tolerance.risk:g}, its shift probability within {tolerance.shift_prob:g} and its "
+            f"log evidence within {tolerance.log_evidence:g}.",
+            *(note for note in comparison.notes if note.startswith("*")),
+            f"{comparison.heading}.",
             f"Prior: {comparison.model}",
         ],
     )

@@ -156,7 +156,8 @@ def _regret_section(found: Reproduction) -> Section:
     table["over a bound"] = groups["over a bound"].sum()
     text = (
         "Mean regret over the whole stream, in nats, with the log-determinant bounds that hold for "
-        "exact inference. Type II is against a refit at each true shift (one fit for a cohort), "
+        "exact inference. A fast filter's is by its own estimate of the evidence. "
+        "Type II is against a refit at each true shift (one fit for a cohort), "
         "and is undefined where a segment has no finite fit. The last two columns count replicates."
     )
     return Section("Regret", [text, table.reset_index()])

@@ -20,11 +20,12 @@ def short_calls(items: int, work_each: float) -> list[slice]:
     return [slice(first, first + size) for first in range(0, items, size)]
 
 
-def progress_bar(total: int, label: str, *, show: bool = True) -> "tqdm[NoReturn]":
+def progress_bar(total: float, label: str, *, show: bool = True) -> "tqdm[NoReturn]":
     """A bar on standard error that appears after two seconds, and is sparing in a log file."""
     return tqdm(
         total=total,
         desc=label,
+        bar_format="{l_bar}{bar}| {remaining} left",
         delay=2,
         leave=False,
         disable=not show,

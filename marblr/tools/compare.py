@@ -12,6 +12,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from marblr.files.writing import check_folder
+from marblr.inference.logistic.answers import Moments
 from marblr.models.changepoint import ChangepointModel
 from marblr.models.logistic import MarBLR
 from marblr.models.stream import Stream
@@ -20,7 +21,10 @@ from marblr.support.atomic import atomic_path, write_texts
 from marblr.validation.comparison.changepoint import ChangepointFindings
 from marblr.validation.comparison.contenders import Contenders
 from marblr.validation.comparison.logistic import LogisticFindings
+from marblr.validation.comparison.references import Reference
 from marblr.validation.comparison.verdicts import Tolerance, Verdict
+
+type Exact = str | Moments | xr.Dataset | Reference
 
 
 class Comparison(ABC):
@@ -95,7 +99,7 @@ class ChangepointComparison(ChangepointFindings, Comparison):
 @overload
 def compare(
     model: MarBLR, stream: Stream, seed: Seed = 0, *, tolerance: Tolerance | None = None,
-    progress: bool = True, filters: Contenders | None = None, reference: str | None = None,
+    progress: bool = True, filters: Contenders | None = None, reference: Exact | None = None,
     effort: float | None = None,
 ) -> LogisticComparison: ...
 @overload
@@ -113,7 +117,7 @@ def compare(
     tolerance: Tolerance | None = None,
     progress: bool = True,
     filters: Contenders | None = None,
-    reference: str | None = None,
+    reference: Exact | None = None,
     effort: float | None = None,
     keep: int | None = None,
     window: int | None = None,
@@ -129,7 +133,8 @@ def compare(
         model: BLR or MarBLR with a Stream, or a ChangepointModel with a series.
         filters: a list, or a dict by name, of "mixture", "paper", `FilterSettings`, classes that
             follow `Filter`, and `Moments`. The default is the first two.
-        reference: "auto" (the default), "grid", "smc" or "mcmc".
+        reference: "auto" (the default), "grid", "smc" or "mcmc"; or answers to use as they are:
+            `Moments`, a Dataset from `run_filter`, or an earlier comparison's `reference`.
         effort: scales a sampler's particles or draws. By default it is 1, and an inconclusive
             result is tried once more at 3.
         keep, window, sweeps: as for `filter_changepoints`.

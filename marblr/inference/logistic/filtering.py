@@ -1,11 +1,15 @@
 """`run_filter`: the posterior after each batch, by a fast filter or an exact reference."""
 
+from collections.abc import Callable
+
 import numpy as np
 import xarray as xr
 
+from marblr.inference.logistic.answers import record
 from marblr.inference.logistic.mixture.engine import LOG_EVIDENCE, MOMENTS, SHIFT_PROB, advance
 from marblr.inference.logistic.mixture.settings import NAMED, FilterSettings, settings_for
 from marblr.inference.logistic.mixture.state import initial_state, typed_axes
+from marblr.inference.logistic.protocol import Filter
 from marblr.inference.logistic.results import label_results
 from marblr.models.logistic import MarBLR, batches_of
 from marblr.models.stream import Stream
@@ -19,7 +23,7 @@ _OPTIONS = {"grid": ("max_work",), "smc": ("particles", "runs", "cores")}
 def run_filter(
     model: MarBLR,
     stream: Stream,
-    method: str | FilterSettings = "mixture",
+    method: str | FilterSettings | Callable[[MarBLR], Filter] = "mixture",
     *,
     seed: Seed = 0,
     progress: bool = True,
@@ -31,8 +35,8 @@ def run_filter(
     """The posterior of θ_t given batches 1 to t, for every t.
 
     Args:
-        method: a fast filter ("mixture", "paper" or `FilterSettings`) or an exact reference
-            ("grid" for d ≤ 2, "smc" for any d).
+        method: a fast filter ("mixture", "paper" or `FilterSettings`), an exact reference
+            ("grid" for d ≤ 2, "smc" for any d), or a class that follows `Filter`.
         seed: for "smc"; the other methods draw nothing.
         particles, runs, cores: for "smc". By default 8 runs of 2,048, on all cores.
         max_work: for "grid", the most likelihood terms in one pass. By default 2e11.
@@ -42,10 +46,17 @@ def run_filter(
         `log_evidence` (batch) and `risk` (row). A row's risk uses earlier batches only.
         The references add `theta_quantile`, and "smc" adds standard errors named `*_se`.
     """
-    if not isinstance(method, FilterSettings) and method not in (*NAMED, *_OPTIONS):
-        raise ValueError(f"method must be 'mixture', 'paper', 'grid' or 'smc', but is {method!r}")
+    if not (
+        callable(method) or isinstance(method, FilterSettings) or method in (*NAMED, *_OPTIONS)
+    ):
+        raise ValueError(
+            f"method must be 'mixture', 'paper', 'grid', 'smc' or a class, not {method!r}"
+        )
     given = {"particles": particles, "runs": runs, "cores": cores, "max_work": max_work}
     options = options_for(f"method {method!r}", _OPTIONS.get(str(method), ()), **given)
+    if callable(method):
+        batches_of(model, stream)
+        return record(method(model.lend()), stream)
     if method == "grid":
         from marblr.inference.logistic.exact.grid.solve import Grid
 

@@ -27,6 +27,8 @@ class Filter(Learner, Protocol):
     """What a user's filter must offer. Its class is called with the model to make one.
 
     `mean` (d,) and `cov` (d, d) are read after each update, and so is `shift_prob` if it exists.
+    The posterior is taken as Gaussian, unless there is a `mixture` (its weights, means and
+    covariances), `draws` (draw, d), or a method `quantiles(levels)` that gives (d, level).
     """
 
     @property

@@ -44,7 +44,7 @@ def smooth(
     if method == "grid":
         from marblr.inference.logistic.exact.grid.solve import Grid
 
-        return Grid(model, stream, progress, **options).solve(smooth=True)
+        return Grid(model, stream, progress, **options).solve(smooth=True).assign_attrs(smoothed=1)
     batches, online = batches_of(model, stream), OnlineFilter(model, method)
     rng, paths = np.random.default_rng(seed), count_at_least("paths", options.get("paths", 4000), 2)
     equal = np.full(paths, 1 / paths)
@@ -66,7 +66,9 @@ def smooth(
             records.append(record | {"shift_prob": shift_prob})
             bar.update()
     records.append(summarise_points(theta, equal) | {"shift_prob": 0.0})
-    return label_results(stream, stack_records(records[::-1]), method=str(method), paths=paths)
+    return label_results(
+        stream, stack_records(records[::-1]), method=str(method), paths=paths, smoothed=1
+    )
 
 
 def _step_back(

@@ -5,63 +5,96 @@ it is worked out again with each independent run left out.
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import xarray as xr
 from scipy.special import ndtr, ndtri
 
+from marblr.inference.logistic.quantiles import interpolate
 from marblr.inference.logistic.results import LEVELS, NORMAL_SCORES, standard_deviations
 from marblr.models.stream import Stream
 from marblr.support.arrays import Floats
+from marblr.validation.metrics import row_losses
 
 type Arrays = dict[str, Floats]
 
 _INTERVAL = ndtri([0.025, 0.975])
 _LEVEL_WEIGHTS = np.diff([0, *(LEVELS[1:] + LEVELS[:-1]) / 2, 1])
 _VARIABLES = ("theta_mean", "theta_cov", "theta_quantile", "shift_prob", "log_evidence", "risk")
+_OF_RISKS = ("risk_error", "relative_risk_error", "log_loss", "exact_log_loss")
+# Risks nearer than this to 0 or 1 are not told apart in relative terms.
+_LEAST_RISK = 1e-4
 
 
 def measure_errors(fast: xr.Dataset, exact: xr.Dataset, stream: Stream) -> xr.Dataset:
     """Errors at the reference's batches. A measure that either side cannot give is left out.
 
-    Per batch and coefficient: `mean_error` (signed, in exact SDs), `sd_ratio`, `coverage` (the
-    exact probability inside the filter's 95% interval) and `wasserstein` (in exact SDs). Per
-    batch: `risk_error` (mean absolute), `shift_prob_error` and `log_evidence_error` (signed).
-    Each has an `_overall` figure: its mean size, the geometric mean of `sd_ratio`, the mean of
-    `coverage`, and the sum of `log_evidence_error`. `_se` marks a Monte Carlo error.
+    docs/comparing.md defines the measures. Each has an `_overall` figure, and `_se` marks a Monte
+    Carlo error. The joint measures also have a `_floor`: what the reference's noise alone would
+    make of them. Where the reference has risks for some batches only, those are `risk_batch`.
     """
     if exact.sizes["batch"] < fast.sizes["batch"]:
         fast = fast.sel(batch=exact["batch"])
     given = {name: fast[name].values for name in _VARIABLES if name in fast and name in exact}
-    errors = _jackknife(lambda truth: _errors(given, truth, stream), exact, list(given))
-    dims = ("batch", "coef")
-    variables = {name: (dims[: values.ndim], values) for name, values in errors.items()}
-    return xr.Dataset(variables, {dim: exact[dim] for dim in dims})
+    rows = np.isfinite(exact["risk"].values) if "risk" in given else np.zeros(stream.n_rows, bool)
+    errors = _jackknife(partial(_errors, given, stream, rows), exact, list(given))
+    coords = {dim: exact[dim].values for dim in ("batch", "coef")}
+    if rows.any() and not rows.all():
+        coords["risk_batch"] = stream.labels[np.unique(stream.batch_index[rows])]
+    variables = {}
+    for name, values in errors.items():
+        time = "risk_batch" if name.startswith(_OF_RISKS) and "risk_batch" in coords else "batch"
+        variables[name] = ((time, "coef")[: values.ndim], values)
+    return xr.Dataset(variables, coords)
 
 
-def _errors(fast: Arrays, exact: Arrays, stream: Stream) -> Arrays:
+def joint_errors(fast: Arrays, exact: Arrays) -> Arrays:
+    """In the worst direction: the error of the mean, and the ratio of SDs. And KL(exact ‖ fast),
+    between Gaussians with their moments."""
     sd = standard_deviations(exact["theta_cov"])
-    errors = {
+    units = sd[:, :, None] * sd[:, None, :]
+    spread, axes = np.linalg.eigh(exact["theta_cov"] / units)
+    whiten = (axes / np.sqrt(spread.clip(1e-15))[:, None]).mT
+    ratios, axes = np.linalg.eigh(whiten @ (fast["theta_cov"] / units) @ whiten.mT)
+    gap = (axes.mT @ whiten @ ((fast["theta_mean"] - exact["theta_mean"]) / sd)[..., None])[..., 0]
+    ratios = ratios.clip(1e-15)
+    worst = np.where(ratios[:, 0] * ratios[:, -1] < 1, ratios[:, 0], ratios[:, -1])
+    return {
+        "joint_mean_error": np.linalg.norm(gap, axis=1),
+        "joint_sd_ratio": np.sqrt(np.maximum(worst, 1 / worst)),
+        "kl": ((1 + gap**2) / ratios - 1 + np.log(ratios)).sum(axis=1).clip(0) / 2,
+    }
+
+
+def _errors(fast: Arrays, stream: Stream, rows: np.ndarray, exact: Arrays) -> Arrays:
+    sd = standard_deviations(exact["theta_cov"])
+    errors = joint_errors(fast, exact) | {
         "mean_error": (fast["theta_mean"] - exact["theta_mean"]) / sd,
         "sd_ratio": standard_deviations(fast["theta_cov"]) / sd,
     }
     if "theta_quantile" in fast:
         ours, theirs = fast["theta_quantile"], exact["theta_quantile"]
-        ends = _interpolate(_INTERVAL, NORMAL_SCORES, ours)
-        errors["coverage"] = np.diff(ndtr(_interpolate(ends, theirs, NORMAL_SCORES)))[..., 0]
+        ends = interpolate(_INTERVAL, NORMAL_SCORES, ours)
+        errors["coverage"] = np.diff(ndtr(interpolate(ends, theirs, NORMAL_SCORES)))[..., 0]
         errors["wasserstein"] = np.abs(ours - theirs) @ _LEVEL_WEIGHTS / sd
     for name in ("shift_prob", "log_evidence"):
         if name in fast:
             errors[f"{name}_error"] = fast[name] - exact[name]
-    sizes = np.diff(stream.batches.offsets)
+    if "log_evidence" in fast:
+        errors["running_evidence_error"] = np.cumsum(errors["log_evidence_error"])
+    _, batch, sizes = np.unique(stream.batch_index[rows], return_inverse=True, return_counts=True)
     if "risk" in fast:
-        missed = np.abs(fast["risk"] - exact["risk"])
-        errors["risk_error"] = np.bincount(stream.batch_index, missed) / sizes
+        given, right, outcomes = fast["risk"][rows], exact["risk"][rows], stream.outcomes[rows]
+        by_row = abs(given - right), np.minimum(right, 1 - right) + _LEAST_RISK
+        losses = row_losses(outcomes, given), row_losses(outcomes, right)
+        missed, size, *loss = (np.bincount(batch, each) / sizes for each in (*by_row, *losses))
+        errors |= dict(zip(_OF_RISKS, (missed, missed / size, *loss), strict=True))
 
     overall: dict[str, Callable[[Floats], object]] = {
-        "sd_ratio": lambda ratio: np.exp(np.log(ratio).mean()),
         "log_evidence_error": np.sum,
-        "risk_error": lambda error: np.average(error, weights=sizes),
+        **dict.fromkeys(("sd_ratio", "joint_sd_ratio"), lambda ratio: np.exp(np.log(ratio).mean())),
+        **dict.fromkeys(_OF_RISKS, partial(np.average, weights=sizes)),
     }
     return errors | {
         f"{name}_overall": np.array(
@@ -84,21 +117,17 @@ def _jackknife(
         statistic({name: (totals[name] - each[name][..., run]) / (runs - 1) for name in names})
         for run in range(runs)
     ]
-    return values | {
-        f"{name}_se": np.sqrt(runs - 1) * np.std([found[name] for found in without], axis=0)
-        for name in values
-    }
-
-
-def _interpolate(x: Floats, known_x: Floats, known_y: Floats) -> Floats:
-    """np.interp along the last axis of stacked curves, continuing straight past their ends."""
-    known_x, known_y = np.broadcast_arrays(known_x, known_y)
-    above = (known_x[..., None, :] < x[..., None]).sum(axis=-1).clip(1, known_x.shape[-1] - 1)
-    x0, x1, y0, y1 = (
-        np.take_along_axis(known, above - back, axis=-1)
-        for known in (known_x, known_y)
-        for back in (1, 0)
+    # Two halves of the runs are twice as far from each other as all of them are from the truth.
+    one, other = (
+        {name: each[name][..., half::2].mean(axis=-1) for name in names[:2]} for half in (0, 1)
     )
-    with np.errstate(over="ignore"):
-        y: Floats = y0 + (y1 - y0) * (x - x0) / np.maximum(x1 - x0, 1e-300)
-    return y
+    mean, ratio, kl = joint_errors(one, other).values()
+    floors = {"joint_mean_error": mean / 2, "joint_sd_ratio": np.sqrt(ratio) - 1, "kl": kl / 4}
+    return (
+        values
+        | {f"{name}_floor": floor for name, floor in floors.items()}
+        | {
+            f"{name}_se": np.sqrt(runs - 1) * np.std([found[name] for found in without], axis=0)
+            for name in values
+        }
+    )

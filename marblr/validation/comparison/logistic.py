@@ -7,16 +7,19 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from marblr.inference.logistic.answers import Moments
 from marblr.inference.logistic.filtering import run_filter
 from marblr.inference.logistic.mixture.settings import PAPER, from_paper_to_mixture
 from marblr.models.logistic import MarBLR, batches_of
 from marblr.models.stream import Stream
 from marblr.support.arrays import Seed, number_within
 from marblr.support.text import with_error
+from marblr.validation.comparison.checkpoints import choose_checkpoints
 from marblr.validation.comparison.contenders import Contenders, Run, name_contenders, run_contender
 from marblr.validation.comparison.errors import measure_errors
-from marblr.validation.comparison.references import Reference, run_reference
-from marblr.validation.comparison.verdicts import Tolerance, Verdict, judge
+from marblr.validation.comparison.judging import describe_scope, doubt_evidence, judge
+from marblr.validation.comparison.references import METHODS, Plan, Reference, given_reference
+from marblr.validation.comparison.verdicts import Tolerance, Verdict
 from marblr.validation.regret.regrets import TypeIRegret, type_i_regret
 
 _FORMAT = {"format": "marblr-comparison", "version": 1}
@@ -29,6 +32,18 @@ MEASURES = {
     "risk_error": ("risk error", 2),
     "shift_prob_error": ("shift probability error", 2),
     "log_evidence_error": ("log evidence error (total)", 2),
+    "joint_mean_error": ("mean error, worst direction", 2),
+    "joint_sd_ratio": ("SD factor, worst direction", 3),
+    "kl": ("KL divergence, as Gaussians", 2),
+    "relative_risk_error": ("relative risk error", 2),
+    "log_loss": ("log loss", 4),
+    "exact_log_loss": ("exact log loss", 4),
+}
+_MOMENTS = ["theta_mean", "theta_cov"]
+_FROM_QUANTILES = ("coverage", "wasserstein")
+_ADVICE = {
+    "paper": "Try the default filter, 'mixture'",
+    "mixture": "Try FilterSettings(components=256), a narrower prior, or an exact method",
 }
 
 
@@ -39,7 +54,7 @@ class LogisticFindings:
     Attributes:
         verdicts, runs: by filter name.
         errors: by name, for the filters that did not fail; see `measure_errors`.
-        regrets: Type I regret and its bounds, for those that give a log evidence.
+        regrets: Type I regret by each filter's own estimate of the evidence, if it gives one.
         attribution: the printed filter's mean error as its departures are removed in turn.
             It is empty unless "paper" is among the filters.
     """
@@ -65,19 +80,28 @@ class LogisticFindings:
         seed: Seed,
         progress: bool,
         filters: Contenders = ("mixture", "paper"),
-        reference: str = "auto",
+        reference: str | Moments | xr.Dataset | Reference = "auto",
         effort: float | None = None,
     ) -> Self:
         """See `marblr.compare`."""
         batches_of(model, stream)
         contenders = name_contenders(filters)
         efforts = (1, 3) if effort is None else (number_within("effort", effort, 0),)
+        given = (
+            None
+            if isinstance(reference, str) and reference in METHODS
+            else given_reference(reference, model, stream)
+        )
         runs = {name: run_contender(each, model, stream) for name, each in contenders.items()}
         results = {name: run.result for name, run in runs.items() if run.result is not None}
+        own = {name: each for name, each in contenders.items() if isinstance(each, str)}
 
-        rng = np.random.default_rng(seed)
+        default = run_filter(model, stream, progress=progress)
+        checkpoints = choose_checkpoints(results.values(), default, stream, tolerance)
+        plan, rng = Plan(model, stream, default, checkpoints), np.random.default_rng(seed)
+        method = reference if isinstance(reference, str) else ""
         for attempt in efforts:
-            exact = run_reference(model, stream, reference, rng, effort=attempt, progress=progress)
+            exact = given or plan.run(method, rng, attempt, progress)
             errors = {
                 name: measure_errors(fast, exact.result, stream) for name, fast in results.items()
             }
@@ -87,20 +111,36 @@ class LogisticFindings:
                 else Verdict("failed", run.failure)
                 for name, run in runs.items()
             }
-            if all(verdict.status != "inconclusive" for verdict in verdicts.values()):
+            if given or all(verdict.status != "inconclusive" for verdict in verdicts.values()):
                 break
             # Where particles have lost their way, chains are the better second try.
-            lost = reference == "auto" and not exact.converged
-            reference = "mcmc" if lost else exact.method
+            method = "mcmc" if method == "auto" and not exact.converged else exact.method
+        for name, fast in results.items():
+            verdict = verdicts[name]
+            if verdict.status == "agrees" and "log_evidence_error" not in errors[name]:
+                verdict = (
+                    doubt_evidence(measure_errors(fast, default, stream), tolerance) or verdict
+                )
+            advice = _ADVICE.get(
+                own.get(name, ""), "Its errors over time show where it first goes wrong"
+            )
+            parts = [
+                verdict.reason,
+                describe_scope(fast, errors[name]),
+                *[advice] * (verdict.status == "differs"),
+            ]
+            verdicts[name] = verdict._replace(reason=". ".join(parts))
 
         regrets = {
             name: type_i_regret(model, stream, fast["log_evidence"].values)
             for name, fast in results.items()
             if "log_evidence" in fast
         }
-        has_paper = any(isinstance(c := contenders[name], str) and c == "paper" for name in results)
+        has_paper = any(own.get(name) == "paper" for name in results)
         attribution = attribute_error(model, stream, exact.result) if has_paper else pd.DataFrame()
         notes = [f"{name}: {found}" for name, found in regrets.items() if found.breaches.size]
+        if any(fast.attrs["gaussian"] for fast in results.values()):
+            notes.append("* assumes a Gaussian, as the filter gave no quantiles, draws or mixture.")
         return cls(
             model, stream, exact, tolerance, verdicts, runs, errors, regrets, attribution, notes
         )
@@ -111,18 +151,36 @@ class LogisticFindings:
         return {name: run.result for name, run in self.runs.items() if run.result is not None}
 
     @property
+    def exact_regret(self) -> TypeIRegret | None:
+        """Type I regret of the reference, if it gives the evidence."""
+        evidence = self.reference.result.get("log_evidence")
+        return None if evidence is None else type_i_regret(self.model, self.stream, evidence.values)
+
+    @property
+    def figures(self) -> pd.DataFrame:
+        """The overall figures as numbers, with a row for each filter."""
+        rows = {name: self._summary(name) for name in self.verdicts}
+        table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("filter")
+        return table.drop(columns=["reason", "regret"]).astype({"seconds": float})
+
+    @property
     def table(self) -> pd.DataFrame:
         """The overall figures as text, with a column for each filter."""
         columns = {}
         for name, verdict in self.verdicts.items():
-            figures = self._overall(name)
+            figures, run = self._overall(name), self.runs[name]
+            assumed = (
+                _FROM_QUANTILES if run.result is not None and run.result.attrs["gaussian"] else ()
+            )
+            cells = {
+                heading: with_error(*figures.get(measure, (np.nan, 0)), digits)
+                + "*" * (measure in assumed)
+                for measure, (heading, digits) in MEASURES.items()
+            }
             columns[name] = {
                 "verdict": verdict.status,
-                **{
-                    heading: with_error(*figures.get(measure, (np.nan, 0)), digits)
-                    for measure, (heading, digits) in MEASURES.items()
-                },
-                "seconds": with_error(self.runs[name].seconds, 0),
+                **cells,
+                "seconds": with_error(run.seconds, 0),
             }
         return pd.DataFrame(columns)
 
@@ -145,7 +203,12 @@ class LogisticFindings:
                 "alpha": model.alpha,
                 "delta2": model.delta2,
             },
-            "reference": {k: v for k, v in reference._asdict().items() if k != "result"},
+            "reference": {
+                "method": reference.method,
+                "converged": reference.converged,
+                "description": reference.description,
+                "seconds": None if np.isnan(reference.seconds) else reference.seconds,
+            },
             "tolerance": asdict(self.tolerance),
             "filters": {name: self._summary(name) for name in self.verdicts},
             "attribution": self.attribution.to_dict("records"),
@@ -170,7 +233,8 @@ class LogisticFindings:
 
     @property
     def heading(self) -> str:
-        return f"Reference: {self.reference.description} ({self.reference.seconds:.1f} s)"
+        took = "" if np.isnan(self.reference.seconds) else f" ({self.reference.seconds:.1f} s)"
+        return f"Reference: {self.reference.description}{took}"
 
     def to_datatree(self) -> xr.DataTree:
         """The groups `reference`, `filters` and `errors`; the last two have a `filter` axis."""
@@ -180,7 +244,9 @@ class LogisticFindings:
                 axis = xr.DataArray(list(members), dims="filter", name="filter")
                 groups[group] = xr.concat(members.values(), axis, combine_attrs="drop")
         if self.stream.labels.dtype == object:
-            groups = {k: v.assign_coords(batch=v["batch"].astype(str)) for k, v in groups.items()}
+            for group, data in groups.items():
+                times = data.coords.keys() & {"batch", "risk_batch"}
+                groups[group] = data.assign_coords({time: data[time].astype(str) for time in times})
         return xr.DataTree.from_dict({"/": xr.Dataset(attrs=_FORMAT), **groups})
 
 
@@ -193,7 +259,7 @@ def attribute_error(model: MarBLR, stream: Stream, exact: xr.Dataset) -> pd.Data
     steps = {"nothing": PAPER} | from_paper_to_mixture()
     rows = []
     for departure, settings in steps.items():
-        errors = measure_errors(run_filter(model, stream, settings), exact, stream)
+        errors = measure_errors(run_filter(model, stream, settings)[_MOMENTS], exact, stream)
         left = errors["mean_error_overall"].item(), errors["mean_error_overall_se"].item()
         rows.append((departure, *left))
     table = pd.DataFrame(rows, columns=["removed", "error_left", "error_left_se"])

@@ -5,6 +5,7 @@
     Type II  = L − (the loss of the best fit in hindsight on each segment), equation (10)
 
 The bounds hold for exact inference on any data. A filter that exceeds one is provably not exact.
+A fast filter's log evidence is its own estimate, and so is the regret that is worked out from it.
 """
 
 from dataclasses import dataclass
@@ -75,8 +76,8 @@ class TypeIRegret:
 
     def __repr__(self) -> str:
         summary = (
-            f"Type I regret {self.regret[-1]:.2f} nats, against a bound of {self.bound[-1]:.2f} "
-            f"(Theorem 5: {self.theorem_5[-1]:.2f})."
+            f"By this estimate of the evidence, Type I regret is {self.regret[-1]:.2f} nats, "
+            f"against a bound of {self.bound[-1]:.2f} (Theorem 5: {self.theorem_5[-1]:.2f})."
         )
         if not self.breaches.size:
             return f"{summary} It keeps within the bound at every batch."
@@ -112,8 +113,8 @@ class TypeIIRegret:
         if self.undefined:
             return f"No Type II regret and no bound: {self.undefined}."
         return (
-            f"Type II regret {self.regret:.2f} nats, against a bound of {self.bound:.2f} "
-            f"(in the theorem's form: {self.theorem:.2f})."
+            f"By this estimate of the evidence, Type II regret is {self.regret:.2f} nats, "
+            f"against a bound of {self.bound:.2f} (in the theorem's form: {self.theorem:.2f})."
         )
 
 

@@ -111,9 +111,9 @@ def _narrow(mu: float, variance: float, rule: tuple[float, tuple[float, ...]]) -
 def _wide(mu: float, variance: float) -> Tilt:
     # q(μ) = e^(μ + v/2) q(−μ − v) brings the far tail to where the nodes reach.
     reflected = mu < -variance / 2
-    centre = -mu - variance if reflected else mu
-    # Everything is scaled by the normal density at z, which may underflow.
     sd = math.sqrt(variance + _PROBIT_SCALE**2)
+    centre = min(-mu - variance, 30 * sd) if reflected else mu  # q is 1 well before 30 SDs
+    # Everything is scaled by the normal density at z, which may underflow.
     z = centre / sd
     mass, first, second = _mills_ratio(z), 1 / sd, -z / sd**2
     for i in range(len(_NODES)):
@@ -133,7 +133,7 @@ def _wide(mu: float, variance: float) -> Tilt:
 
 @inner_kernel
 def _mills_ratio(z: float) -> float:
-    """Φ(z) / φ(z) for z ≤ 0."""
+    """Φ(z) / φ(z) for z ≤ 30."""
     if z > -35:
         return math.sqrt(math.pi / 2) * math.erfc(-z / math.sqrt(2)) * math.exp(z * z / 2)
     t = 1 / (z * z)

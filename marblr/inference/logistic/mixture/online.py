@@ -117,6 +117,12 @@ class OnlineFilter:
         return Components._make(part[:count].copy() for part in parts)
 
     @property
+    def mixture(self) -> tuple[Floats, ...]:
+        """`components`, with weights in place of their logs."""
+        log_weight, *rest = self.components
+        return np.exp(log_weight), *rest
+
+    @property
     def vigilance(self) -> Floats:
         """The surprise, then the running mean that it is measured from."""
         return np.append(self.state[at.SURPRISE], self._views.trail)

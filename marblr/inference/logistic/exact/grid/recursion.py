@@ -7,6 +7,7 @@ smoothed_t  = filtered_t × [(1 − α) r + α shift(r)],   r = smoothed_{t+1} /
 
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -27,13 +28,34 @@ class Belief(NamedTuple):
     predicted: Floats
     shift_prob: float
     log_evidence: float
-    risk: Floats
+    risk: Floats  # of the distinct rows
+
+
+class PooledRows(NamedTuple):
+    """A stream's distinct rows, grouped by their batch and their number of copies."""
+
+    rows: Rows
+    groups: list[list[tuple[int, int, int]]]  # for each batch: first row, last row + 1, and copies
+    place: Ints  # of each of the stream's rows, in time order
+
+    @classmethod
+    def of(cls, rows: Rows, offsets: Ints) -> "PooledRows":
+        batch = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+        table = np.column_stack([batch, rows.sign, rows.base, *rows.columns])
+        _, kept, place, copies = np.unique(table, True, True, True, axis=0)
+        order = np.lexsort([copies, batch[kept]])
+        kept, keys = kept[order], np.column_stack([batch[kept], copies])[order]
+        groups: list[list[tuple[int, int, int]]] = [[] for _ in offsets[1:]]
+        for first, stop in pairwise([*np.sort(np.unique(keys, True, axis=0)[1]), len(kept)]):
+            groups[keys[first, 0]].append((first, stop, keys[first, 1]))
+        pooled = Rows(np.ascontiguousarray(rows.columns[:, kept]), rows.base[kept], rows.sign[kept])
+        return cls(pooled, groups, np.argsort(order)[place])
 
 
 class GridRecursion:
-    def __init__(self, lattice: Lattice, rows: Rows, offsets: Ints, alpha: float) -> None:
-        self.lattice, self.rows, self.offsets, self.alpha = lattice, rows, offsets, alpha
-        self.n_batches = len(offsets) - 1
+    def __init__(self, lattice: Lattice, pooled: PooledRows, alpha: float) -> None:
+        self.lattice, self.pooled, self.alpha = lattice, pooled, alpha
+        self.n_batches = len(pooled.groups)
 
     def forward(self) -> Iterator[Belief]:
         belief = None
@@ -79,9 +101,13 @@ class GridRecursion:
             predicted = (1 - self.alpha) * before.filtered + shifted + math.exp(2 * FLOOR)
             log_predicted = np.log(predicted)
 
-        first, stop = self.offsets[t : t + 2]
-        fit, risk = score_rows(self.rows, first, stop, self.lattice.points, predicted.ravel())
-        log_joint = log_predicted + fit.reshape(predicted.shape)
+        log_joint, risks = log_predicted, []
+        for first, stop, copies in self.pooled.groups[t]:
+            fit, risk = score_rows(
+                self.pooled.rows, first, stop, self.lattice.points, predicted.ravel()
+            )
+            log_joint = log_joint + copies * fit.reshape(predicted.shape)
+            risks.append(risk)
         peak = log_joint.max()
         filtered = to_mass(log_joint - peak)
         total = filtered.sum()
@@ -95,5 +121,5 @@ class GridRecursion:
             predicted,
             min(shift_prob, 1.0),
             log_evidence,
-            risk,
+            np.concatenate(risks),
         )

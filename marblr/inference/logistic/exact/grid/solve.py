@@ -13,7 +13,7 @@ import xarray as xr
 from scipy.special import expit
 
 from marblr.inference.logistic.exact.grid.lattice import FLOOR, Box, Lattice
-from marblr.inference.logistic.exact.grid.recursion import GridRecursion
+from marblr.inference.logistic.exact.grid.recursion import GridRecursion, PooledRows
 from marblr.inference.logistic.exact.likelihood import whiten
 from marblr.inference.logistic.results import label_results, stack_records, standard_deviations
 from marblr.models.logistic import MarBLR
@@ -26,6 +26,8 @@ EDGE_MASS = 1e-8
 MAX_WORK = 2e11  # a few minutes
 _MAX_CELLS = 4e6  # a pass holds a dozen arrays of this size
 _PILOT_POINTS = 60  # along each axis, enough to find where the mass goes
+_REACH = 6.5  # SDs, which leave less than EDGE_MASS outside
+_WORK_PER_BATCH = 4e5  # of a pass, however few its points
 _REFINEMENT = 1.3  # of the step, which at least halves the error for 1.7 times the points
 
 type Answers = dict[str, Floats]
@@ -57,64 +59,88 @@ class Grid:
         # Turning the axes to those of the data's information lets each have its own step.
         variance = expit(rows.base) * expit(-rows.base)
         self.scale = model.scale @ np.linalg.eigh((rows.columns * variance) @ rows.columns.T)[1]
-        self.rows = whiten(model, stream, self.scale)
+        self.pooled = PooledRows.of(whiten(model, stream, self.scale), stream.batches.offsets)
         self.alpha, self.delta2 = (0.0, 0.0) if model.is_static else (model.alpha, model.delta2)
 
-    def solve(self, smooth: bool = False) -> xr.Dataset:
-        answer = self._smooth if smooth else self._filter
-        box, coarser = self._pilot(), None
-        while True:
-            answers, survey = answer(self._recursion(box))
-            if (wider := _widened(box, survey)) is not None:
-                box, coarser = wider, None
-            elif coarser and (error := _disagreement(answers, coarser)) < TOLERANCE:
-                break
-            else:
-                box, coarser = box._replace(step=box.step / _REFINEMENT), answers
+        # The grid must also follow the steepest row's sigmoid, and the shape of a shift.
+        step = 1.5 / np.abs(self.pooled.rows.columns).max(axis=1).clip(1.5)
+        self.longest_step = np.minimum(step, np.sqrt(self.delta2 or np.inf))
+
+    def box_around(self, mean: Floats, cov: Floats) -> Box:
+        """A first box, from a guess at each batch's moments. A poor guess costs only time."""
+        whitener = np.linalg.inv(self.scale)
+        centre, cov = (mean - self.model.theta_init) @ whitener.T, whitener @ cov @ whitener.T
+        jump = self.delta2 * (1 + self.alpha * 3)
+        reach = _REACH * np.sqrt(np.einsum("tii->ti", cov) + jump)
+        narrowest = 1 / np.sqrt(np.einsum("tii->ti", np.linalg.inv(cov)).max(axis=0))
+        low, high = (centre - reach).min(axis=0), (centre + reach).max(axis=0)
+        edge = _REACH * np.sqrt(1 + jump)
+        return Box(low.clip(max=-edge), high.clip(edge), np.minimum(self.longest_step, narrowest))
+
+    def work(self, box: Box) -> float:
+        """Of a pass. A batch also takes about 30 terms a point, and a product with each jump."""
+        per_point = len(self.pooled.rows.base) + self.stream.n_batches * (30 + box.shape.sum() / 15)
+        return float(box.shape.prod() * per_point + _WORK_PER_BATCH * self.stream.n_batches)
+
+    def least_work(self, box: Box) -> float:
+        """Of the two passes that a proof needs, or infinity if the second is past the limit."""
+        finer = box._replace(step=box.step / _REFINEMENT)
+        return self.work(box) + self.work(finer) if self._fits(finer) else np.inf
+
+    def solve(self, smooth: bool = False, box: Box | None = None) -> xr.Dataset:
+        answer, coarser = self._smooth if smooth else self._filter, None
+        with progress_bar(0, "grid", show=self.progress) as self.bar:
+            box = box or self._pilot()
+            while True:
+                recursion, passes = self._recursion(box), 1 if coarser else 1 + _REFINEMENT**2
+                self.bar.total = self.bar.n + passes * self.work(box)
+                answers, survey = answer(recursion, coarser is not None)
+                if (wider := _widened(box, survey)) is not None:
+                    box, coarser = wider, None
+                elif coarser and (error := _disagreement(answers, coarser)) < TOLERANCE:
+                    break
+                else:
+                    box, coarser = box._replace(step=box.step / _REFINEMENT), answers
         if self.model.is_static:
             answers["shift_prob"][1:] = self.model.alpha
         points = box.shape.astype(int).tolist()
         return label_results(self.stream, answers, method="grid", points=points, error=error)
 
-    def _filter(self, recursion: GridRecursion, quantiles: bool = True) -> tuple[Answers, _Survey]:
+    def _filter(self, recursion: GridRecursion, final: bool) -> tuple[Answers, _Survey]:
         lattice, surveys = recursion.lattice, []
         records: list[dict[str, Floats | float]] = []
         risks = []
         for step in self._shown(recursion.forward(), lattice):
             peak = np.unravel_index(step.filtered.argmax(), lattice.shape)
-            if quantiles and self.alpha and step.log_predicted[peak] < FLOOR + 100:
+            if final and self.alpha and step.log_predicted[peak] < FLOOR + 100:
                 raise GridRefusal(
                     "the data lie too far outside the prior for the grid's arithmetic: "
                     "widen the prior or use method='smc'"
                 )
             surveys.append(_survey(lattice, step.filtered + step.predicted, step.log_filtered))
-            records.append(_describe(lattice, step.filtered, step.shift_prob, quantiles))
+            records.append(_describe(lattice, step.filtered, step.shift_prob, final))
             records[-1]["log_evidence"] = step.log_evidence
             risks.append(step.risk)
-        risk = self.stream.to_input_order(np.concatenate(risks))
+        risk = self.stream.to_input_order(np.concatenate(risks)[self.pooled.place])
         return stack_records(records) | {"risk": risk}, _overall(surveys)
 
-    def _smooth(self, recursion: GridRecursion) -> tuple[Answers, _Survey]:
+    def _smooth(self, recursion: GridRecursion, final: bool) -> tuple[Answers, _Survey]:
         lattice, surveys, records = recursion.lattice, [], []
         for mass, shift_prob in self._shown(recursion.backward(), lattice):
             if abs(mass.sum() - 1) > TOLERANCE:
                 raise GridRefusal("the data lie too far outside the prior for the grid to smooth")
             surveys.append(_survey(lattice, mass, np.log(mass + np.exp(FLOOR))))
-            records.append(_describe(lattice, mass, shift_prob, quantiles=True))
+            records.append(_describe(lattice, mass, shift_prob, final))
         return stack_records(records[::-1]), _overall(surveys)
 
     def _pilot(self) -> Box:
         """Cheap passes that find where the posteriors go and how narrow they get."""
-        # The grid must also follow the steepest row's sigmoid, and the shape of a shift.
-        step = 1.5 / np.abs(self.rows.columns).max(axis=1).clip(1.5)
-        step = np.minimum(step, np.sqrt(self.delta2 or np.inf))
-        # Seven prior SDs leave less than EDGE_MASS outside; the box widens if shifts go further.
-        reach = np.full(self.model.d, 7 + 3 * np.sqrt(self.delta2))
+        step, reach = self.longest_step, np.full(self.model.d, 7 + 3 * np.sqrt(self.delta2))
         box = Box(-reach, reach, step)
         self._check_size(box)
         while True:
             box = box._replace(step=(box.high - box.low) / _PILOT_POINTS)
-            _, survey = self._filter(self._recursion(box), quantiles=False)
+            _, survey = self._filter(self._recursion(box), final=False)
             if (wider := _widened(box, survey)) is None:
                 break
             box = wider
@@ -127,13 +153,14 @@ class Grid:
     def _recursion(self, box: Box) -> GridRecursion:
         self._check_size(box)
         lattice = Lattice(box, self.model.theta_init, self.scale, self.delta2)
-        return GridRecursion(lattice, self.rows, self.stream.batches.offsets, self.alpha)
+        return GridRecursion(lattice, self.pooled, self.alpha)
+
+    def _fits(self, box: Box) -> bool:
+        cells = max(box.shape.prod(), (box.shape**2).max() / 10)
+        return bool(cells <= _MAX_CELLS and self.work(box) <= self.max_work)
 
     def _check_size(self, box: Box) -> None:
-        cells, sides = box.shape.prod(), box.shape.sum()
-        # Each batch also costs about 30 terms a point, and a product with each jump matrix.
-        work = cells * (self.stream.n_rows + self.stream.n_batches * (30 + sides / 15))
-        if max(cells, (box.shape**2).max() / 10) > _MAX_CELLS or work > self.max_work:
+        if not self._fits(box):
             points = " × ".join(f"{size:,.0f}" for size in box.shape)
             raise GridRefusal(
                 f"the grid would need {points} points or more to resolve this problem, "
@@ -141,11 +168,10 @@ class Grid:
             )
 
     def _shown[T](self, steps: Iterable[T], lattice: Lattice) -> Iterable[T]:
-        label = f"grid of {' × '.join(map(str, lattice.shape))}"
-        with progress_bar(self.stream.n_batches, label, show=self.progress) as bar:
-            for step in steps:
-                yield step
-                bar.update()
+        each = self.work(lattice.box) / self.stream.n_batches
+        for step in steps:
+            yield step
+            self.bar.update(each)
 
 
 def _describe(

@@ -15,9 +15,9 @@ from marblr.cli.main import main
 from marblr.inference.logistic.results import NORMAL_SCORES, pool_runs
 from marblr.plots.checks import plot_sweep
 from marblr.plots.style import new_figure
-from marblr.validation.comparison import references
+from marblr.validation.comparison import checkpoints
 from marblr.validation.comparison.errors import measure_errors
-from marblr.validation.comparison.verdicts import judge
+from marblr.validation.comparison.judging import judge
 from marblr.validation.diagnostics import Diagnosis
 
 
@@ -82,13 +82,14 @@ def test_samplers_stand_in_above_two_dimensions(asked, used, tmp_path):
     assert check.reference.method == used
     assert check.verdicts["mixture"].status == "agrees"
     errors = check.errors["mixture"]
-    assert all((errors[name] > 0).any() for name in errors if name.endswith("_se"))
+    certain = {name for name in errors if name.endswith("_se") and (errors[name] < 1e-12).all()}
+    assert certain == {"log_loss_se", "log_loss_overall_se"}  # the filter's own
     assert "±" in check.save(tmp_path).read_text()
 
 
 @pytest.mark.parametrize("rhat", [1.2, np.nan])
 def test_a_reference_that_has_not_converged_never_agrees(model, stream, monkeypatch, rhat):
-    monkeypatch.setattr(references, "diagnose", lambda draws: Diagnosis(rhat, 5000))
+    monkeypatch.setattr(checkpoints, "diagnose", lambda draws: Diagnosis(rhat, 5000))
     check = mb.compare(model, stream.prefix(2), reference="mcmc", effort=0.2)
     assert {verdict.status for verdict in check.verdicts.values()} == {"inconclusive"}
 

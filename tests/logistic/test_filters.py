@@ -8,6 +8,7 @@ from marblr.inference.logistic.mixture.settings import from_paper_to_mixture
 from marblr.inference.logistic.published import printed
 from marblr.inference.logistic.results import standard_deviations
 from marblr.validation.comparison.contenders import run_contender
+from marblr.validation.diagnostics import diagnose
 
 SETTINGS = {"paper": "paper", **from_paper_to_mixture()}
 
@@ -262,7 +263,8 @@ def test_default_stays_sensible_on_hard_problems(name):
             assert abs(found["risk"] - 0.5).max() <= 0.5
     theta = mb.sample(mb.BLR(*prior), stream, 500, seed=0)["posterior"]["theta"]
     gap = mb.run_filter(mb.BLR(*prior), stream)["theta_mean"][-1] - theta.mean(("chain", "draw"))
-    assert (abs(gap) / theta.std(("chain", "draw"))).mean() < 0.1
+    error = abs(gap) / theta.std(("chain", "draw"))
+    assert error.mean() < 0.05 + 3 / np.sqrt(diagnose(theta.to_dataset()).ess)
 
 
 def test_a_batch_of_a_million_rows(model):

@@ -11,15 +11,44 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, NamedTuple, cast
 
 import numba
 import platformdirs
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 from numba.experimental import structref
 
 # Enough freedom to vectorise sums, while infinities and NaNs keep their meaning.
 _FAST_MATH = {"reassoc", "contract", "arcp", "nsz"}
 _ROOT = Path(__file__).parents[2]
+
+
+class _Part(JITCodeLibrary):  # type: ignore[misc]
+    """Code that is only ever linked into a kernel, and is optimised and built there.
+
+    numba would do both for each function, callees included, which doubles the wait.
+    """
+
+    codegen = SimpleNamespace(set_env=lambda _name, _environment: None)
+
+    def _optimize_final_module(self) -> None: ...
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+def _part_compiler(typing: Any, target: Any, _library: None, *rest: Any) -> Compiler:
+    return Compiler(typing, target, _Part(target.codegen(), "part"), *rest)
+
+
+_AS_PART = {
+    "pipeline_class": _part_compiler,
+    "no_cpython_wrapper": True,
+    "_nrt": False,
+    "cache": False,
+}
 
 
 def kernel[F: Callable[..., Any]](function: F) -> F:
@@ -43,7 +72,7 @@ def inner_kernel[F: Callable[..., Any]](function: F) -> F:
 
     Only kernels may call it. It counts no references, so it must never return an array.
     """
-    return _compile(function, forceinline=True, _nrt=False, no_cpython_wrapper=True)
+    return _compile(function, forceinline=True, **_AS_PART)
 
 
 def spliced[F: Callable[..., Any]](function: F) -> F:
@@ -54,7 +83,7 @@ def spliced[F: Callable[..., Any]](function: F) -> F:
 
 def subroutine[F: Callable[..., Any]](function: F) -> F:
     """As `inner_kernel`, for one that is too large to inline."""
-    return _compile(function, forceinline=False, _nrt=False, no_cpython_wrapper=True)
+    return _compile(function, forceinline=False, **_AS_PART)
 
 
 class Held[T](NamedTuple):
@@ -85,14 +114,14 @@ def on_first_compilation(action: Callable[[], None]) -> AbstractContextManager[o
     return context
 
 
-def _compile[F: Callable[..., Any]](function: F, **options: bool) -> F:
+def _compile[F: Callable[..., Any]](function: F, **options: object) -> F:
     # numba notices edits to a kernel's own file only, yet freezes the kernels and constants that
     # it imports. So all that it imports goes into the name of its cache folder.
     configured = numba.config.CACHE_DIR
     root = Path(configured or platformdirs.user_cache_dir("marblr"))
     numba.config.CACHE_DIR = str(root / _digest_with_imports(function.__module__))
     try:
-        options |= {"cache": _is_writable(root), "no_cfunc_wrapper": True}
+        options = {"cache": _is_writable(root), "no_cfunc_wrapper": True} | options
         compiled = numba.njit(error_model="numpy", fastmath=_FAST_MATH, **options)(function)
     finally:
         numba.config.CACHE_DIR = configured

@@ -1,6 +1,7 @@
 """The filters' error on fresh streams of several kinds, and the map of regimes in the docs.
 
 python benchmarks/accuracy.py streams
+python benchmarks/accuracy.py hard
 python benchmarks/accuracy.py map --out docs/figures/sweep.png
 """
 
@@ -8,6 +9,7 @@ import argparse
 
 import numpy as np
 import pandas as pd
+from scipy.special import expit
 
 import marblr as mb
 from marblr.plots.checks import plot_sweep
@@ -22,6 +24,14 @@ KINDS = {
     "wide prior, BLR": ([4, 1], 0, 0, 40, 25, 0.018),
     "wide prior, BLR, single rows": ([4, 1], 0, 0, 400, 1, 0.12),
 }
+# d, prior variance, α, rows a batch.
+HARD = [
+    *((2, variance, 0, rows) for variance in (1, 100) for rows in (1, 20)),
+    *((2, 1, 0.03, rows) for rows in (1, 20)),
+    (2, 100, 0.03, 20),
+    *((d, 100, 0, 10) for d in (5, 20, 50)),
+    *((d, 100, 0.03, 10) for d in (5, 20)),
+]
 
 
 def errors_on_one_stream(kind, seed):
@@ -40,6 +50,34 @@ def fresh_streams(arguments):
     print(f"{len(study.failures)} replicates failed")
 
 
+def errors_on_a_hard_stream(kind, seed):
+    """600 rows of which the first 200 are alike or separated, or 400 ordinary ones if d > 2."""
+    d, variance, alpha, batch_size = kind
+    rng, rows = np.random.default_rng(seed), 600 if d == 2 else 400
+    features = np.c_[np.ones(rows), rng.normal(-1.0 * (d == 2), 1, (rows, d - 1))]
+    theta = [0, 1] if d == 2 else rng.normal(0, 1.5 / np.sqrt(d), d)
+    outcomes, found = rng.random(rows) < expit(features @ theta), []
+    model = mb.MarBLR(np.eye(d)[1] * (d == 2), variance * np.eye(d), alpha, 1)
+    for start in (False, True, features[:200, 1] > -1) if d == 2 else (outcomes[:200],):
+        stream = mb.Stream(
+            features,
+            np.r_[start | np.zeros(200, bool), outcomes[200:]],
+            np.arange(rows) // batch_size,
+        )
+        check = mb.compare(model, stream, filters="mixture", effort=1, seed=rng, progress=False)
+        error = abs(check.errors["mixture"]["mean_error"].values)
+        found.append((error.mean(), error.max(), check.reference.method, check.reference.converged))
+    return pd.DataFrame(found, columns=["mean", "worst", "reference", "converged"])
+
+
+def hard_streams(arguments):
+    kinds = {"d {}, variance {}, α {}, rows {}".format(*kind): kind for kind in HARD}
+    study = mb.Runner().run(errors_on_a_hard_stream, kinds, replicates=2, seed=arguments.seed)
+    summary = {"mean": "mean", "worst": "max", "reference": set, "converged": "mean"}
+    print(study.results.groupby("setting", sort=False).agg(summary).round(3).to_string())
+    print(f"{len(study.failures)} replicates failed")
+
+
 def map_of_regimes(arguments):
     result = mb.sweep(replicates=3, seed=arguments.seed)
     figure, axes = new_figure(2, height=4.2)
@@ -53,9 +91,10 @@ def map_of_regimes(arguments):
 
 
 if __name__ == "__main__":
+    studies = {"streams": fresh_streams, "hard": hard_streams, "map": map_of_regimes}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=("streams", "map"))
+    parser.add_argument("study", choices=studies)
     parser.add_argument("--out", default="sweep.png")
     parser.add_argument("--seed", type=int, default=0)
     arguments = parser.parse_args()
-    {"streams": fresh_streams, "map": map_of_regimes}[arguments.study](arguments)
+    studies[arguments.study](arguments)

@@ -78,6 +78,7 @@ class Bank:
     def keep(self, memory: Memory) -> None:
         """Take up a memory whose columns may differ from the last one's."""
         self.memory = memory
+        self._latest: dict[tuple[int, bytes], Floats] = {}  # an update asks for it again
         self._filters = self.fresh_filters(memory.columns if len(memory.columns) else np.arange(2))
         self._axes = typed_axes(self._filters[0].model.d)
         self._waiting = np.setdiff1d(np.arange(self.d), memory.columns)
@@ -87,7 +88,9 @@ class Bank:
         if not len(self.memory.columns):
             # Until it has learned from a row, every member is the locked model.
             return np.tile(expit(features[:, 1:2]), at.MEMBERS_AT + len(self.members))
-        return forecast_rows(self.memory, features, steps, self._axes)
+        if (key := (steps, features.tobytes())) not in self._latest:
+            self._latest = {key: forecast_rows(self.memory, features, steps, self._axes)}
+        return self._latest[key].copy()
 
     def update(self, features: Floats, outcomes: Floats, forecast: Floats, steps: int) -> None:
         memory, axes, centre = self.memory, self._axes, self.centre
@@ -101,7 +104,7 @@ class Bank:
         except ValueError:
             self.centre = centre
             raise
-        self.memory = memory
+        self.memory, self._latest = memory, {}
         if grown:
             self.keep(memory)
 

@@ -64,7 +64,8 @@ def errors_on_a_hard_stream(kind, seed):
             np.r_[start | np.zeros(200, bool), outcomes[200:]],
             np.arange(rows) // batch_size,
         )
-        check = mb.compare(model, stream, filters="mixture", effort=1, seed=rng, progress=False)
+        options = {"effort": 1 if d < 50 else 5, "seed": rng, "progress": False}
+        check = mb.compare(model, stream, filters="mixture", **options)
         error = abs(check.errors["mixture"]["mean_error"].values)
         found.append((error.mean(), error.max(), check.reference.method, check.reference.converged))
     return pd.DataFrame(found, columns=["mean", "worst", "reference", "converged"])

@@ -84,7 +84,10 @@ class Plan(NamedTuple):
         grows and after every shift, and pay for each shift's matrices."""
         d, rows, batches = self.model.d, self.stream.n_rows, self.stream.n_batches
         shifts, matrices = 0 if self.model.is_static else self.model.alpha * batches, (d + 4) ** 2
-        particle = rows * (3 + d) * np.sqrt(d) + 200 * batches
+        # While the logits are uncertain, SMC tempers each batch in and moves its particles slowly.
+        gram = self.stream.features.T @ self.stream.features / rows
+        spread = np.tensordot(self.guess["theta_cov"].values, gram).clip(max=100).mean()
+        particle = rows * (3 + d) * np.sqrt(d) * (1 + d * spread / 3) + 200 * batches
         if shifts:
             particle += (5 * d + 3 * shifts) * (
                 rows * min(1, 6 / shifts) * (3 + d) + 200 * matrices

@@ -55,10 +55,8 @@ def forecast_rows(memory: Memory, features: Floats, steps: int, axes: Sized) -> 
     """(row, MEMBERS_AT + member), for a bank that has learned from at least one row."""
     states, by_member, scaling, totals, columns = memory
     inputs = _standardise(scaling, totals[ROWS], columns, features)
-    stepper, forecast = (
-        Stepper(len(inputs), axes),
-        np.zeros((len(inputs), MEMBERS_AT + len(states))),
-    )
+    stepper = Stepper(len(inputs), axes)
+    forecast = np.zeros((len(inputs), MEMBERS_AT + len(states)))
     for m, alpha in enumerate(by_member[ALPHA].tolist()):
         if (risk := stepper.predict(states[m], inputs, shift_chance(alpha, steps))) is None:
             raise refusal(features)

@@ -133,10 +133,8 @@ class ChangepointFindings:
         fast, unpruned = run(values, keep=keep), run(values, keep=None)
         distance = total_variation(fast, unpruned)
         pruning = Gap("pruning", "all run lengths", 0, fast, unpruned, distance, limit)
-        verdicts, designs = (
-            {"pruning": Verdict(pruning.verdict, pruning.reason)},
-            model.designs(sites),
-        )
+        verdicts = {"pruning": Verdict(pruning.verdict, pruning.reason)}
+        designs = model.designs(sites)
         fit, parameters = None, pd.DataFrame()
         if model.beta_param == 0:
             notes.append("beta_param is 0, so there is no variational error: unpruned is exact.")

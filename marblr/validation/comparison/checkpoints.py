@@ -5,6 +5,7 @@ batch after it.
 """
 
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -35,11 +36,8 @@ def choose_checkpoints(
         apart, shares = measure_errors(result, default, stream), np.zeros((2, stream.n_batches))
         for subject, name, most, _ in limits(tolerance, apart):
             if apart[name].dims == ("batch",) and subject != "evidence":
-                size = (
-                    np.log(apart[name]) / np.log(most + 1e-9)
-                    if "ratio" in name
-                    else abs(apart[name]) / (most + 1e-9)
-                )
+                size, allowed = abs(apart[name].values), most + 1e-9
+                size = np.log(size) / np.log(allowed) if "ratio" in name else size / allowed
                 shares[int(subject == "risk")] = np.maximum(shares[int(subject == "risk")], size)
         # The first batch's risks are always checked, and any other's from the checkpoint before.
         chosen += [int(each.argmax()) for each in (shares[0], shares[1, 1:]) if (each > 0.2).any()]
@@ -66,17 +64,9 @@ def sample_at(
         return np.asarray(rng.standard_normal((chains, 10 * draws, model.d)) @ model.scale.T)
 
     predict(0, model.theta_init + jumps())
+    options: dict[str, Any] = {"warmup": WARMUP, "last_only": True, "progress": False}
     for t in checkpoints:
-        tree = sample(
-            model,
-            stream.prefix(t + 1),
-            draws,
-            chains,
-            rng,
-            warmup=WARMUP,
-            last_only=True,
-            progress=False,
-        )
+        tree = sample(model, stream.prefix(t + 1), draws, chains, rng, **options)
         last = tree["posterior"].to_dataset().isel(batch=-1, missing_dims="ignore")
         diagnoses.append(diagnose(last))
         theta, equal = last["theta"].values, np.full(draws, 1 / draws)
@@ -85,10 +75,8 @@ def sample_at(
         records.append(
             [summarise_points(each, equal) | {"shift_prob": p} for each, p in chain_by_chain]
         )
-        steps = (
-            np.sqrt(model.delta2) * (rng.random((chains, 10 * draws, 1)) < model.alpha) * jumps()
-        )
-        predict(t + 1, np.tile(theta, (10, 1)) + steps)
+        shifts = rng.random((chains, 10 * draws, 1)) < model.alpha
+        predict(t + 1, np.tile(theta, (10, 1)) + np.sqrt(model.delta2) * shifts * jumps())
         done(t + 1)
     runs = [
         stack_records(chain) | {"risk": risk}

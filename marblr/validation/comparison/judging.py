@@ -28,31 +28,18 @@ def limits(tolerance: Tolerance, errors: xr.Dataset) -> Iterator[Limit]:
     """Those that apply to these errors."""
     of, d, seen = tolerance, errors.sizes["coef"], np.arange(1, errors.sizes["batch"] + 1)
     running = of.log_evidence * np.sqrt(np.maximum(seen / 25, 1))
+    relative = "its risks are off by {} of their size"
+    worst = "in the worst direction its "
     for limit in (
         ("average", "mean_error_overall", of.average_mean, "its means are {} SDs off on average"),
         ("mean", "mean_error", of.mean, "its mean is {} SDs off"),
-        ("mean", "joint_mean_error", of.mean, "in the worst direction its mean is {} SDs off"),
+        ("mean", "joint_mean_error", of.mean, worst + "mean is {} SDs off"),
         ("spread", "sd_ratio", of.sd_ratio, "its SD is {} times the exact one"),
-        (
-            "spread",
-            "joint_sd_ratio",
-            of.sd_ratio,
-            "in the worst direction its SD is off by a factor of {}",
-        ),
+        ("spread", "joint_sd_ratio", of.sd_ratio, worst + "SD is off by a factor of {}"),
         ("spread", "kl", of.kl * d, "its KL divergence is {} nats"),
         ("risk", "risk_error", of.risk, "its risks are off by {}"),
-        (
-            "risk",
-            "relative_risk_error_overall",
-            of.relative_risk,
-            "its risks are off by {} of their size",
-        ),
-        (
-            "risk",
-            "relative_risk_error",
-            5 * of.relative_risk,
-            "its risks are off by {} of their size",
-        ),
+        ("risk", "relative_risk_error_overall", of.relative_risk, relative),
+        ("risk", "relative_risk_error", 5 * of.relative_risk, relative),
         ("shift", "shift_prob_error", of.shift_prob, "its shift probability is off by {}"),
         ("evidence", "log_evidence_error", of.log_evidence, "its log evidence is off by {} nats"),
         ("evidence", "running_evidence_error", running, "its total log evidence is off by {} nats"),

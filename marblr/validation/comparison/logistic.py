@@ -45,6 +45,7 @@ _ADVICE = {
     "paper": "Try the default filter, 'mixture'",
     "mixture": "Try FilterSettings(components=256), a narrower prior, or an exact method",
 }
+_GENERAL_ADVICE = "Its errors over time show where it first goes wrong"
 
 
 @dataclass(frozen=True, repr=False)
@@ -87,11 +88,8 @@ class LogisticFindings:
         batches_of(model, stream)
         contenders = name_contenders(filters)
         efforts = (1, 3) if effort is None else (number_within("effort", effort, 0),)
-        given = (
-            None
-            if isinstance(reference, str) and reference in METHODS
-            else given_reference(reference, model, stream)
-        )
+        named = isinstance(reference, str) and reference in METHODS
+        given = None if named else given_reference(reference, model, stream)
         runs = {name: run_contender(each, model, stream) for name, each in contenders.items()}
         results = {name: run.result for name, run in runs.items() if run.result is not None}
         own = {name: each for name, each in contenders.items() if isinstance(each, str)}
@@ -118,17 +116,11 @@ class LogisticFindings:
         for name, fast in results.items():
             verdict = verdicts[name]
             if verdict.status == "agrees" and "log_evidence_error" not in errors[name]:
-                verdict = (
-                    doubt_evidence(measure_errors(fast, default, stream), tolerance) or verdict
-                )
-            advice = _ADVICE.get(
-                own.get(name, ""), "Its errors over time show where it first goes wrong"
-            )
-            parts = [
-                verdict.reason,
-                describe_scope(fast, errors[name]),
-                *[advice] * (verdict.status == "differs"),
-            ]
+                from_default = measure_errors(fast, default, stream)
+                verdict = doubt_evidence(from_default, tolerance) or verdict
+            parts = [verdict.reason, describe_scope(fast, errors[name])]
+            if verdict.status == "differs":
+                parts.append(_ADVICE.get(own.get(name, ""), _GENERAL_ADVICE))
             verdicts[name] = verdict._replace(reason=". ".join(parts))
 
         regrets = {

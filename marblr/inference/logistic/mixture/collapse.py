@@ -31,12 +31,10 @@ _WEIGHT, _LOG_DET, _LEAST, _PARTNER = range(4)
 @inner_kernel
 def note_surprise(mixture: Mixture, count: int, alpha: float) -> None:
     """Update the surprise, once the candidates' weights are in the first lanes."""
-    header, d, gap, spread = (
-        mixture.header,
-        len(mixture.axes),
-        mixture.vectors[0],
-        mixture.matrices[0],
-    )
+    header = mixture.header
+    d = len(mixture.axes)
+    gap = mixture.vectors[0]
+    spread = mixture.matrices[0]
     for a in range(d):
         gap[a] = dot(mixture.lanes[0], mixture.mean[:, a], count) - mixture.trail[a]
         mixture.trail[a] += alpha * gap[a]
@@ -54,11 +52,9 @@ def collapse(mixture: Mixture, count: int, stayed: int, due: bool) -> int:
     if header[at.LIMIT]:
         limit = int(min(header[at.LIMIT], _USUAL_LIMIT * care))
         free = _FREE / care**4 * min(header[at.BATCHES_SEEN] / at.SHORT_STREAM, 1.0)
-        return (
-            _merge_cheapest(mixture, count, limit, free)
-            if due or count > header[at.LIMIT]
-            else count
-        )
+        if due or count > header[at.LIMIT]:
+            count = _merge_cheapest(mixture, count, limit, free)
+        return count
     # The printed (5) and (6): one component for all that stayed, and one for all that shifted.
     kept = 0
     for k in range(count):
@@ -143,16 +139,13 @@ def _merge(mixture: Mixture, keep: int, drop: int) -> None:
     _blend_covs(mixture, keep, drop, share, spread, mixture.cov[keep])
     copy_numbers(centre, mean[keep], d)
     if skewed:
-        copy_numbers(
-            mixture.third[drop], mixture.third[keep], d**3 if gap > 0 else 0
-        )  # the open part
+        # The heavier one's open part is kept.
+        copy_numbers(mixture.third[drop], mixture.third[keep], d**3 if gap > 0 else 0)
         take_cumulant(mixture, keep)
     if mixture.header[at.WINDOW]:
         # The heavier one's stretch is kept. Where both have sites, they are blended too.
-        first, stop = (
-            int(stretch[drop if gap > 0 else keep, at.FIRST_ROW]),
-            int(mixture.header[at.ROWS_KEPT]),
-        )
+        first = int(stretch[drop if gap > 0 else keep, at.FIRST_ROW])
+        stop = int(mixture.header[at.ROWS_KEPT])
         shared = int(max(stretch[keep, at.FIRST_ROW], stretch[drop, at.FIRST_ROW]))
         for part in range(3):
             kept, dropped = mixture.sites[keep, part], mixture.sites[drop, part]

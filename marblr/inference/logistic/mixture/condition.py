@@ -33,9 +33,8 @@ def predict_row(
         lanes[lane.VARIANCE, k] = abs(multiply(mixture.cov[k], row, mixture.vectors[0], d))
     tilt(lanes, count, False)
     for k in range(count):
-        total += (
-            exp(mixture.log_weight[k] + (log_stay if k < stayed else 0.0)) * lanes[lane.RISK, k]
-        )
+        weight = exp(mixture.log_weight[k] + (log_stay if k < stayed else 0.0))
+        total += weight * lanes[lane.RISK, k]
     for i in range(len(risk)):
         risk[i] = min(total, 1.0)
 
@@ -63,11 +62,9 @@ def condition_on_row(mixture: Mixture, count: int, row: Floats, place: int) -> N
         log_mass[k], lanes[lane.HELD, k], curvature[k] = fitted_site(lanes, k, 0.0, 0.0, 1.0)
     for k in range(count if place >= 0 else 0):
         sites = mixture.sites[k]
-        sites[0, place], sites[1, place], sites[2, place] = (
-            log_mass[k],
-            lanes[lane.HELD, k],
-            curvature[k],
-        )
+        sites[0, place] = log_mass[k]
+        sites[1, place] = lanes[lane.HELD, k]
+        sites[2, place] = curvature[k]
     for k in range(count if mixture.header[at.SKEW_D] else 0):
         third = row_third(curvature[k], slope[k], lanes[lane.SIGN, k])
         add_row(mixture.third[k, at.OPEN], row, third, d)

@@ -65,9 +65,8 @@ def advance(
         rows, events = features[first:stop], outcomes[first:stop]
         if first == stop or work > WORK_PER_CALL or not _lay_out(mixture, rows, events, space):
             return t
-        work += (
-            _step(mixture, rows, learn, alpha, space, risk[first:stop], summary[t]) * (d + 10) ** 2
-        )
+        fitted = _step(mixture, rows, learn, alpha, space, risk[first:stop], summary[t])
+        work += fitted * (d + 10) ** 2
     return 0
 
 
@@ -110,12 +109,8 @@ def _step(
         return 0
 
     header[at.BATCHES_SEEN] += 1
-    due = (
-        n > 1
-        or count != stayed + 1
-        or chance == 1
-        or header[at.BATCHES_SEEN] % _ROWS_BETWEEN_TIDYING == 0
-    )
+    in_turn = header[at.BATCHES_SEEN] % _ROWS_BETWEEN_TIDYING == 0
+    due = in_turn or n > 1 or count != stayed + 1 or chance == 1
     place, work = keep_rows(mixture, count, rows, n), count * n
     for k in range(count):
         mixture.log_weight[k] += log_stay if k < stayed else 0.0
@@ -144,9 +139,8 @@ def _step(
 
     if chance and header[at.LIMIT]:
         note_surprise(mixture, count, chance)
-    header[at.COUNT] = (
-        collapse(mixture, count, stayed if chance < 1 else 0, due) if count > 1 else 1
-    )
+    stayed = stayed if chance < 1 else 0
+    header[at.COUNT] = collapse(mixture, count, stayed, due) if count > 1 else 1
     return work + count**2
 
 
@@ -159,10 +153,8 @@ def _branch(mixture: Mixture, alpha: float, rows: int) -> int:
     """
     header, count, d = mixture.header, int(mixture.header[at.COUNT]), len(mixture.axes)
     large = header[at.LIMIT] >= 8 and header[at.KEEP_SPREAD] > 0
-    calm = header[at.SURPRISE] < at.WARY and (
-        rows == 1 or header[at.BATCHES_SEEN] > at.SHORT_STREAM
-    )
-    as_one = large and calm
+    many_steps = rows == 1 or header[at.BATCHES_SEEN] > at.SHORT_STREAM
+    as_one = large and many_steps and header[at.SURPRISE] < at.WARY
     parents = count if as_one else 1
     for k in range(count, 2 * count + 1 - parents):
         mean, cov = mixture.mean[k], mixture.cov[k]

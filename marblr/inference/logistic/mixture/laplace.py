@@ -30,10 +30,8 @@ def fit_laplace(mixture: Mixture, k: int, rows: Floats, n: int, sites: Floats) -
     d, mean, cov, header = len(mixture.axes), mixture.mean[k], mixture.cov[k], mixture.header
     precision, prior_precision = mixture.matrices[0], mixture.matrices[1]
     gradient, step, prior_mean = mixture.vectors[0], mixture.vectors[1], mixture.vectors[2]
-    converge, tolerance = (
-        header[at.CONVERGE],
-        _ROUGH_TOLERANCE if header[at.CORRECT_SKEW] else _TOLERANCE,
-    )
+    converge = header[at.CONVERGE]
+    tolerance = _ROUGH_TOLERANCE if header[at.CORRECT_SKEW] else _TOLERANCE
     copy_numbers(mean, prior_mean, d)
     prior_log_det = write_precision(mixture, k)
     height_at_zero = -n * math.log(2) - multiply(prior_precision, mean, step, d) / 2

@@ -63,10 +63,8 @@ def tilt(lanes: Floats, n: int, risk_only: bool) -> None:
     for i in range(n if tiny + wide < n else 0):
         scale[i], mass[i], slope[i], curvature[i] = _narrow(-abs(mean[i]), variance[i], _NINETEEN)
     for i in range(n if tiny else 0):
-        found, before = (
-            _narrow(-abs(mean[i]), variance[i], _THREE),
-            Tilt(scale[i], mass[i], slope[i], curvature[i]),
-        )
+        found = _narrow(-abs(mean[i]), variance[i], _THREE)
+        before = Tilt(scale[i], mass[i], slope[i], curvature[i])
         scale[i], mass[i], slope[i], curvature[i] = (
             found if variance[i] <= _TINY_VARIANCE else before
         )

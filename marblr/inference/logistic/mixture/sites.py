@@ -87,11 +87,9 @@ def fitted_site(
     lanes: Floats, i: int, shift: float, precision: float, damping: float
 ) -> tuple[float, float, float]:
     """c, ν and τ for a lane that has been tilted, going `damping` of the way from this ν and τ."""
-    mu, v, curvature = (
-        lanes[lane.MEAN, i],
-        lanes[lane.VARIANCE, i],
-        max(lanes[lane.CURVATURE, i], 0.0),
-    )
+    mu = lanes[lane.MEAN, i]
+    v = lanes[lane.VARIANCE, i]
+    curvature = max(lanes[lane.CURVATURE, i], 0.0)
     widening = 1 / max(1 - curvature * v, 1e-6)
     shift += damping * ((lanes[lane.SLOPE, i] + mu * curvature) * widening - shift)
     precision += damping * (curvature * widening - precision)

@@ -48,11 +48,9 @@ def add_rows(mixture: Mixture, k: int, rows: Floats, sites: Floats, first: int, 
         for i in range(n):
             each[i] = row_third(tau[i], shift[i] - tau[i] * each[i], sign[i])
         for entry in range(d**3):
-            a, b, c = (
-                rows[entry // d**2][start:],
-                rows[entry // d % d][start:],
-                rows[entry % d][start:],
-            )
+            a = rows[entry // d**2][start:]
+            b = rows[entry // d % d][start:]
+            c = rows[entry % d][start:]
             total = 0.0
             for i in range(n):
                 total += each[i] * a[i] * b[i] * c[i]
@@ -71,18 +69,14 @@ def close(mixture: Mixture, k: int) -> None:
 @inner_kernel
 def carry(mixture: Mixture, k: int) -> None:
     """Correct component k, which has been refitted as a Gaussian since `before`, for its skew."""
-    d, mean, cov, third = (
-        len(mixture.axes),
-        mixture.mean[k],
-        mixture.cov[k],
-        mixture.third[k, CLOSED],
-    )
-    before, move, push, lean = (
-        mixture.before[k],
-        mixture.vectors[0],
-        mixture.vectors[1],
-        mixture.vectors[2],
-    )
+    d = len(mixture.axes)
+    mean = mixture.mean[k]
+    cov = mixture.cov[k]
+    third = mixture.third[k, CLOSED]
+    before = mixture.before[k]
+    move = mixture.vectors[0]
+    push = mixture.vectors[1]
+    lean = mixture.vectors[2]
     curved, product, log_evidence, size = mixture.matrices[0], mixture.matrices[1], 0.0, 0.0
     for a in range(d):
         move[a] = mean[a] - before[d, a]

@@ -14,9 +14,8 @@ from marblr.support.smallmatrix import copy_numbers, factorise, invert
 # The header. A LIMIT of 0 stands for the printed filter's two components.
 CAPACITY, WINDOW, SKEW_D, LIMIT, DELTA2 = range(5)
 ADDITIVE_SHIFT, CONVERGE, CORRECT_SKEW, KEEP_SPREAD = range(5, 9)
-COUNT, BATCHES_SEEN, SHIFT_PROB, ROWS_KEPT, ROWS_SEEN, EVIDENCE_OWED, SURPRISE, HEADER_SIZE = range(
-    9, 17
-)
+COUNT, BATCHES_SEEN, SHIFT_PROB, ROWS_KEPT, ROWS_SEEN = range(9, 14)
+EVIDENCE_OWED, SURPRISE, HEADER_SIZE = range(14, 17)
 # The columns of `Mixture.stretch`.
 FIRST_ROW, FITTED_VARIANCE, FITTED_MEAN = range(3)
 # The parts of `Mixture.third`: that of the rows in the stretch, and that of all before them.

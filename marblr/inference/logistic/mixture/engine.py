@@ -99,7 +99,7 @@ def _step(
     header, d, n = mixture.header, len(mixture.axes), len(features)
     rows, sites, stayed = space[: d + 1], space[d + 1 :], int(header[at.COUNT])
     chance = alpha if header[at.BATCHES_SEEN] and header[at.DELTA2] else 0.0
-    count, log_stay = (_branch(mixture, chance, n), log(1 - chance)) if chance else (stayed, 0.0)
+    count, log_stay = (_branch(mixture, chance), log(1 - chance)) if chance else (stayed, 0.0)
     by_row = n == 1 and header[at.CONVERGE] == header[at.CORRECT_SKEW]
     if by_row:
         predict_row(mixture, count, stayed, log_stay, features[0], rows[d, 0], risk)
@@ -145,16 +145,15 @@ def _step(
 
 
 @inner_kernel
-def _branch(mixture: Mixture, alpha: float, rows: int) -> int:
+def _branch(mixture: Mixture, alpha: float) -> int:
     """Lay out the candidates that shift, after those that stay; return the number of both.
 
     One candidate stands for all that shift where that saves much and risks little: in a large
-    mixture, on single rows or far into a stream, and while the data are as the model expects.
+    mixture, far into a stream, and while the data are as the model expects.
     """
     header, count, d = mixture.header, int(mixture.header[at.COUNT]), len(mixture.axes)
     large = header[at.LIMIT] >= 8 and header[at.KEEP_SPREAD] > 0
-    many_steps = rows == 1 or header[at.BATCHES_SEEN] > at.SHORT_STREAM
-    as_one = large and many_steps and header[at.SURPRISE] < at.WARY
+    as_one = large and header[at.BATCHES_SEEN] > at.SHORT_STREAM and header[at.SURPRISE] < at.WARY
     parents = count if as_one else 1
     for k in range(count, 2 * count + 1 - parents):
         mean, cov = mixture.mean[k], mixture.cov[k]

@@ -23,8 +23,8 @@ def seconds(function):
 
 
 def step_through(online, stream):
-    offsets = stream.batches.offsets
-    for rows in map(slice, offsets, offsets[1:]):
+    bounds = stream.batches.bounds
+    for rows in map(slice, bounds, bounds[1:]):
         online.predict(stream.features[rows])
         online.update(stream.features[rows], stream.outcomes[rows])
 

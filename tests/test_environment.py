@@ -13,9 +13,11 @@ import marblr as mb
 from marblr.support.threads import usable_cores
 
 SMALL_KERNEL = (
+    "from marblr.inference.logistic.exact.likelihood import Rows;"
     "from marblr.inference.logistic.exact.samplers.terms import fit_sites; import numpy as np;"
+    "one = np.ones(1); rows = Rows(one[None], one, one, one, 0.0, True);"
+    "print(fit_sites(np.zeros((1, 1)), rows)[0][0])"
 )
-SMALL_KERNEL += "print(fit_sites(np.zeros((1, 1)), np.ones(1))[0][0])"
 
 
 def python(code, cwd=None, **variables):
@@ -30,7 +32,7 @@ def test_every_kernel_runs_uncompiled_and_gives_the_same_answers():
 import numpy as np, marblr as mb
 model, stream = mb.MarBLR([0, 1], np.diag([4, 1]), 0.2), mb.simulate_scores(4, [6, 1, 1, 3], seed=0)
 online, reviser = mb.changepoints.ChangepointFilter(mb.changepoints.default_model(9)), mb.Reviser()
-for batch in stream.batches.each():
+for *batch, _ in stream.batches.each():
     reviser.update(*batch)
 print(
     *(mb.run_filter(model, stream, m)["risk"].values[-1] for m in ("mixture", "paper")),

@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace) -> int:
                 found = found.outcome
             outcomes.append(found)
             print(
-                f"{'passed' if found.passed else 'FAILED'}  {found.check:12}{found.subject:27}"
+                f"{'passed' if found.passed else 'FAILED'}  {found.check:12}{found.subject:36}"
                 f"p = {found.p_value:<8.2g}{found.detail}",
                 flush=True,
             )

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from marblr.cli.options import add_stream_arguments, stream_from
 
 if TYPE_CHECKING:
-    from marblr.models.logistic import MarBLR
+    from marblr.models.logistic import DynamicLogistic, MarBLR
     from marblr.models.stream import Stream
 
 _PRIOR_FLAGS = ("theta_init", "prior_sd", "alpha", "delta2")
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_stream_arguments(parser)
 
     prior = parser.add_argument_group(
-        "the prior", "What is not given is taken from the prior that the data favour."
+        "the prior", "What is not given is taken from the BLR or MarBLR with the most evidence."
     )
     prior.add_argument("--theta-init", type=float, nargs="+", metavar="X", help="its mean")
     width = prior.add_mutually_exclusive_group()
@@ -50,6 +50,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     prior.add_argument("--alpha", type=float, help="the chance of a shift in a batch; 0 gives BLR")
     prior.add_argument("--delta2", type=float, help="a shift's variance, relative to the prior's")
+    for flag, meaning in (
+        ("shift", "a kind of lasting change, in place of --alpha and --delta2"),
+        ("passing", "a kind of effect on one batch only"),
+    ):
+        prior.add_argument(
+            f"--{flag}",
+            type=float,
+            nargs=2,
+            action="append",
+            default=[],
+            metavar=("CHANCE", "SIZE"),
+            help=f"{meaning}; may be repeated",
+        )
+    prior.add_argument("--beta", type=float, default=0.0, help="the β-divergence, for junk rows")
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -59,7 +73,10 @@ def run(arguments: argparse.Namespace) -> int:
 
     check_folder(arguments.out)
     base, stream = (None, stream_from(arguments)) if arguments.file else example(arguments.seed)
-    model, origin = _choose_prior(arguments, stream, base)
+    start, origin = _choose_prior(arguments, stream, base)
+    model = _extended(start, arguments)
+    if model is not start and not origin.startswith("as given"):
+        origin = f"as given, and otherwise {origin}"
     print(f"{stream.source}: {stream}")
     print(f"Prior ({origin}): {model}", flush=True)
 
@@ -68,8 +85,19 @@ def run(arguments: argparse.Namespace) -> int:
         model, stream, arguments.seed, reference=arguments.reference, effort=arguments.effort
     )
     print(comparison, flush=True)
+    if assessment := comparison.assessment:
+        print(f"\n{assessment.conclusion}", flush=True)
     print(f"\nReport: {comparison.save(arguments.out)}")
     return 0
+
+
+def _extended(model: "MarBLR", arguments: argparse.Namespace) -> "DynamicLogistic":
+    from marblr.models.logistic import DynamicLogistic
+
+    if not (arguments.shift or arguments.passing or arguments.beta):
+        return model
+    changes = arguments.shift or model.shifts, arguments.passing, arguments.beta
+    return DynamicLogistic(model.theta_init, model.sigma_init, *changes)
 
 
 def _choose_prior(
@@ -78,19 +106,32 @@ def _choose_prior(
     import numpy as np
 
     from marblr.models.logistic import BLR, MarBLR
-    from marblr.revision.bank import favoured_prior
+    from marblr.revision.priors import favoured_prior
     from marblr.validation.budget import prior_from_budget
 
     theta, sd, alpha, delta2 = given = [getattr(arguments, flag) for flag in _PRIOR_FLAGS]
     for flag, values, lengths in (("--theta-init", theta, ()), ("--prior-sd", sd, (1,))):
         if values and len(values) not in (stream.d, *lengths):
             raise ValueError(f"{flag} needs a value for each of {', '.join(stream.coef_names)}")
+    if arguments.shift and (alpha, delta2) != (None, None):
+        raise ValueError("give --shift, or --alpha and --delta2, but not both")
+    if arguments.regret_budget is not None and (
+        arguments.shift or arguments.passing or arguments.beta
+    ):
+        raise ValueError(
+            "a regret budget is for BLR and MarBLR, not for --shift, --passing or --beta"
+        )
+    _extended(BLR([0], [[1]]), arguments)  # so that a bad chance or size is refused at once
     if sd and min(sd) <= 0:
         raise ValueError("--prior-sd must be above 0")
 
-    origin = "the example's" if base else "chosen as the one that the data favour"
+    origin = "the example's" if base else "chosen by its evidence"
     budget = arguments.regret_budget
-    if theta and (sd or budget is not None) and (alpha == 0 or None not in (alpha, delta2)):
+    if (
+        theta
+        and (sd or budget is not None)
+        and (alpha == 0 or arguments.shift or None not in (alpha, delta2))
+    ):
         base, origin = BLR(theta, np.eye(stream.d)), ""  # nothing more is taken from it
     base = base or favoured_prior(stream)
     if all(value is None for value in given) and budget is None:

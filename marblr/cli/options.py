@@ -34,6 +34,12 @@ def add_stream_arguments(parser: argparse.ArgumentParser) -> None:
         ("subgroup", "levels that each get a slope and an intercept; may be repeated"),
     ):
         group.add_argument(f"--{flag}", action="append", default=[], metavar="COLUMN", help=meaning)
+    for flag, meaning in (
+        ("trials", "how many rows each stands for; the outcome is then a count of events"),
+        ("weights", "the power of each row's likelihood"),
+        ("offset", "a known part of each row's logit"),
+    ):
+        group.add_argument(f"--{flag}", metavar="COLUMN", help=meaning)
     group.add_argument(
         "--period",
         choices=("hour", "day", "week", "month", "quarter", "year"),
@@ -51,6 +57,9 @@ def stream_options(arguments: argparse.Namespace) -> dict[str, Any]:
         "covariates": arguments.covariate,
         "categories": arguments.category,
         "subgroups": arguments.subgroup,
+        "trials": arguments.trials,
+        "weights": arguments.weights,
+        "offset": arguments.offset,
         "period": arguments.period,
         "date_order": arguments.date_order,
         "sheet": arguments.sheet,

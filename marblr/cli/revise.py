@@ -64,9 +64,9 @@ def run(arguments: argparse.Namespace) -> int:
     if report:
         revision.save_report(report)
     print(revision)
-    if revision.bank is not None and len(revision.outcomes) == len(revision.risk):
+    if revision.bank is not None and not revision.pending:
         print(
-            "To check that prior against the exact posterior:",
+            "To check the filters against the exact posterior:",
             _compare_command(arguments, revision),
         )
     print(f"Wrote {out}{f' and {report}' if report else ''}.")
@@ -76,10 +76,14 @@ def run(arguments: argparse.Namespace) -> int:
 def _compare_command(arguments: argparse.Namespace, revision: "Revision") -> str:
     words = ["marblr", "compare", str(arguments.file)]
     flags = ("time", "score", "outcome", "covariate", "category", "subgroup", "date_order", "sheet")
-    for flag in flags:
+    for flag in (*flags, "trials", "weights", "offset"):
         given = getattr(arguments, flag)
-        for value in given if isinstance(given, list) else [given] * (given not in (None, flag)):
+        usual = flag if flag in ("time", "outcome") else None
+        for value in given if isinstance(given, list) else [given] * (given != usual):
             words += [f"--{flag.replace('_', '-')}", value]
-    if arguments.period or (revision.times != revision.records.times).any():
+    if (
+        arguments.period
+        or (revision.stream.labels[revision.stream.batch_index] != revision.records.times).any()
+    ):
         words += ["--period", arguments.period or "day"]
     return shlex.join(words)

@@ -10,7 +10,7 @@ from marblr.files.cells import DateOrder, refuse
 from marblr.files.design import SCORE_BOUND, Predictors, build_design
 from marblr.files.periods import period_starts
 from marblr.files.tables import Source, Table, read_table
-from marblr.models.stream import Stream
+from marblr.models.stream import MAX_AMOUNT, Stream
 from marblr.support.arrays import Floats
 
 type Names = str | Sequence[str]
@@ -23,6 +23,13 @@ class Records(NamedTuple):
     times: NDArray[Any]
     outcomes: Floats
     design: Predictors
+    trials: Floats | None
+    weights: Floats | None
+    offset: Floats | None
+
+    @property
+    def extras(self) -> tuple[Floats | None, Floats | None, Floats | None]:
+        return self.trials, self.weights, self.offset
 
 
 class RiskStream(Stream):
@@ -34,7 +41,12 @@ class RiskStream(Stream):
             source += f" ({describe_clipping(design.clipped)})"
         batch = period_starts(records.times, period)
         super().__init__(
-            design.features, records.outcomes, batch, coef_names=design.coef_names, source=source
+            design.features,
+            records.outcomes,
+            batch,
+            *records.extras,
+            coef_names=design.coef_names,
+            source=source,
         )
         self.kinds, self.clipped = design.kinds, design.clipped
 
@@ -48,6 +60,9 @@ def read_stream(
     *,
     categories: Names = (),
     subgroups: Names = (),
+    trials: str | None = None,
+    weights: str | None = None,
+    offset: str | None = None,
     period: str | None = None,
     date_order: DateOrder | None = None,
     sheet: str | None = None,
@@ -58,16 +73,26 @@ def read_stream(
         source: a DataFrame, or the path of a CSV, TSV, Excel or Parquet file.
         time: the column of dates, years or numbers. Each distinct time is a batch.
         score: the column of predicted risks, or several for an ensemble.
-        outcome: the column of 1/0, yes/no or TRUE/FALSE.
+        outcome: the column of 1/0, yes/no or TRUE/FALSE, or with `trials` of counts of events.
         covariates: columns of numbers, used in their own units, or of text, read as categories.
         categories: columns to read as categories even if their levels are numbers.
         subgroups: categories whose levels get a slope as well as an intercept.
+        trials, weights, offset: columns of numbers, as for a `Stream`.
         period: "hour", "day", "week", "month", "quarter" or "year", to batch by the calendar.
         date_order: "day-first" or "month-first", for dates such as 01/02/2024.
         sheet: the sheet of a workbook, where more than one could be meant.
     """
     records = read_records(
-        source, time, score, outcome, covariates, categories, subgroups, date_order, sheet
+        source,
+        time,
+        score,
+        outcome,
+        covariates,
+        categories,
+        subgroups,
+        (trials, weights, offset),
+        date_order,
+        sheet,
     )
     with records.table.blame(outcome):
         refuse(
@@ -85,6 +110,7 @@ def read_records(
     covariates: Names,
     categories: Names,
     subgroups: Names,
+    extras: tuple[str | None, str | None, str | None],
     date_order: DateOrder | None,
     sheet: str | None,
 ) -> Records:
@@ -110,8 +136,30 @@ def read_records(
     if any(outcome in names for names in predictors):
         raise ValueError(f"column {outcome!r} is the outcome, so it cannot be a predictor too")
     times = table.times(time, date_order=date_order)
-    outcomes = table.outcomes(outcome)
-    return Records(table, times, outcomes, build_design(table, times == times.min(), *predictors))
+    flags = zip(extras, ("--trials", "--weights", "--offset"), strict=True)
+    columns = [None if name is None else exact(name, flag)[0] for name, flag in flags]
+    if outcome in columns:
+        raise ValueError(f"column {outcome!r} is the outcome, so it cannot have another part too")
+    trials = None if columns[0] is None else _amounts(table, columns[0], whole=True)
+    weights = None if columns[1] is None else _amounts(table, columns[1], whole=False)
+    offset = None if columns[2] is None else table.numbers(columns[2])
+    if trials is None:
+        outcomes = table.outcomes(outcome)
+    else:
+        outcomes = _amounts(table, outcome, whole=True, allow_missing=True)
+        with table.blame(outcome):
+            refuse(outcomes > trials, f"is more events than the trials in {columns[0]!r}")
+    design = build_design(table, times == times.min(), *predictors)
+    return Records(table, times, outcomes, design, trials, weights, offset)
+
+
+def _amounts(table: Table, column: str, *, whole: bool, allow_missing: bool = False) -> Floats:
+    values = table.numbers(column, allow_missing=allow_missing)
+    with table.blame(column):
+        refuse(values < 0, "is negative")
+        refuse(values > MAX_AMOUNT, f"is above the limit of {MAX_AMOUNT:g}")
+        refuse(whole & (values % 1 > 0), "is not a whole number")
+    return values
 
 
 def describe_clipping(rows: int) -> str:

@@ -1,3 +1,5 @@
+from .assessment import plot_event_counts as plot_event_counts
+from .assessment import plot_setting as plot_setting
 from .changepoints import plot_change_probability as plot_change_probability
 from .changepoints import plot_forecast as plot_forecast
 from .changepoints import plot_gap as plot_gap
@@ -9,6 +11,7 @@ from .checks import plot_ranks as plot_ranks
 from .checks import plot_sweep as plot_sweep
 from .comparison import plot_attribution as plot_attribution
 from .comparison import plot_errors as plot_errors
+from .comparison import plot_passing_probabilities as plot_passing_probabilities
 from .comparison import plot_paths as plot_paths
 from .comparison import plot_posterior as plot_posterior
 from .comparison import plot_shift_probabilities as plot_shift_probabilities

@@ -31,12 +31,12 @@ def plot_paths(comparison: LogisticFindings, coef: int | str = 0, ax: Axes | Non
 
 def plot_shift_probabilities(comparison: LogisticFindings, ax: Axes | None = None) -> Axes:
     """The probability of a shift just before each batch, given the batches up to it."""
-    ax = axes_or_new(ax)
-    if (exact := comparison.reference.result.get("shift_prob")) is None:
-        raise ValueError("the reference gives no shift probabilities")
-    _draw_answers(comparison, ax, exact, "shift_prob", *_times(comparison, ax))
-    ax.set_ylim(-0.02, 1.02)
-    return finish(ax, "batch", "probability of a shift")
+    return _plot_probabilities(comparison, "shift_prob", "a shift", axes_or_new(ax))
+
+
+def plot_passing_probabilities(comparison: LogisticFindings, ax: Axes | None = None) -> Axes:
+    """The probability that each batch had a passing effect, given the batches up to it."""
+    return _plot_probabilities(comparison, "passing_prob", "a passing effect", axes_or_new(ax))
 
 
 def plot_errors(
@@ -69,6 +69,7 @@ def plot_errors(
         "sd_ratio": [tolerance.sd_ratio, 1 / tolerance.sd_ratio],
         "risk_error": [tolerance.risk],
         "shift_prob_error": [tolerance.shift_prob],
+        "passing_prob_error": [tolerance.shift_prob],
     }
     for k, limit in enumerate(limits.get(measure, [])):
         ax.axhline(limit, color=GREY, linestyle="--", linewidth=1, label=None if k else "tolerance")
@@ -129,6 +130,14 @@ def worst_batch(comparison: LogisticFindings, name: str | None = None) -> object
     distances = [errors["wasserstein"].values for errors in chosen]
     position = np.max(distances, axis=(0, 2)).argmax() if distances else -1
     return comparison.reference.result["batch"].values[position]
+
+
+def _plot_probabilities(comparison: LogisticFindings, variable: str, event: str, ax: Axes) -> Axes:
+    if (exact := comparison.reference.result.get(variable)) is None:
+        raise ValueError(f"the reference gives no probabilities of {event}")
+    _draw_answers(comparison, ax, exact, variable, *_times(comparison, ax))
+    ax.set_ylim(-0.02, 1.02)
+    return finish(ax, "batch", f"probability of {event}")
 
 
 def _draw_answers(

@@ -20,9 +20,12 @@ _LONG_NAMES = {
 def plot_calibration(revision: RevisedRisks, ax: Axes | None = None) -> Axes:
     """The observed rate in each tenth of the risks, with 95% intervals."""
     ax, top = axes_or_new(ax), 0.0
-    bins = int(np.clip(len(revision.outcomes) // 30, 2, 10))
+    bins = int(np.clip(revision.weights.sum() // 30, 2, 10))
     for model, risk in revision.risks.items():
-        curve, (colour, marker) = calibration_curve(revision.outcomes, risk, bins), _LOOKS[model]
+        curve, (colour, marker) = (
+            calibration_curve(revision.outcomes, risk, bins, weights=revision.weights),
+            _LOOKS[model],
+        )
         ax.vlines(curve["risk"], curve["low"], curve["high"], color=colour, linewidth=1)
         ax.plot(curve["risk"], curve["observed"], color=colour, marker=marker, ms=4, label=model)
         top = max(top, curve["risk"].max(), curve["high"].max())
@@ -34,7 +37,7 @@ def plot_savings(revision: RevisedRisks, ax: Axes | None = None) -> Axes:
     """The log loss that revising has saved so far, with the likely shifts."""
     ax = axes_or_new(ax)
     labels, batch = np.unique(revision.times, return_inverse=True)
-    saved = np.cumsum(np.bincount(batch, revision.savings))
+    saved = np.cumsum(np.bincount(batch, revision.weights * revision.savings))
     ax.plot(time_axis(ax, labels), saved, color=BLUE, marker="." if len(labels) < 50 else "")
     ax.axhline(0, color=GREY, linestyle=":")
     for i, time in enumerate(revision.shifts["time"]):

@@ -1,4 +1,4 @@
-"""The report of `compare` for BLR and MarBLR."""
+"""The report of `compare` for the logistic models."""
 
 from collections.abc import Iterator
 
@@ -9,6 +9,7 @@ from marblr.plots.comparison import (
     filter_colours,
     plot_attribution,
     plot_errors,
+    plot_passing_probabilities,
     plot_paths,
     plot_posterior,
     plot_shift_probabilities,
@@ -16,6 +17,7 @@ from marblr.plots.comparison import (
 )
 from marblr.plots.regret import plot_regret
 from marblr.plots.style import GREY, new_figure, one_legend
+from marblr.reports.assessment import assessment_section
 from marblr.reports.page import Finding, Section, render_page, verdict_finding
 from marblr.support.text import label_text, with_error
 from marblr.validation.comparison.logistic import LogisticFindings
@@ -28,7 +30,7 @@ def comparison_page(comparison: LogisticFindings) -> str:
     stream = comparison.stream
     subtitle = (
         f"{stream.source or 'A stream'}: {stream.n_rows:,} rows in {stream.n_batches:,} batches, "
-        f"{stream.outcomes.mean():.1%} events."
+        f"{stream.event_rate:.1%} events."
     )
     title = "How far are the fast filters from the exact posterior?"
     return render_page(title, subtitle, list(_findings(comparison)), list(_sections(comparison)))
@@ -41,6 +43,8 @@ def _findings(comparison: LogisticFindings) -> Iterator[Finding]:
         if regret.breaches.size:
             title = _TITLES.get(name, name)
             yield Finding(f"{title} gives an evidence that cannot be right. {regret}", "bad")
+    if assessment := comparison.assessment:
+        yield Finding(assessment.conclusion, "neutral" if assessment.fits else "unsure")
 
 
 def _sections(comparison: LogisticFindings) -> Iterator[Section]:
@@ -52,11 +56,19 @@ def _sections(comparison: LogisticFindings) -> Iterator[Section]:
     about = f"Each point uses the batches up to that one, and no later ones.{which}"
     yield Section("Coefficients over time", [about, one_legend(figure)])
 
-    if not comparison.model.is_static and "shift_prob" in comparison.reference.result:
+    exact = comparison.reference.result
+    if "shift_prob" in exact and not getattr(comparison.model, "is_static", False):
         figure, (ax,) = new_figure()
         plot_shift_probabilities(comparison, ax)
         about = "The probability that the coefficients shifted just before each batch."
         yield Section("Shifts", [about, figure])
+    if "passing_prob" in exact:
+        figure, (ax,) = new_figure()
+        plot_passing_probabilities(comparison, ax)
+        about = "The probability that each batch had an effect of its own, which does not last."
+        yield Section("Passing effects", [about, figure])
+    if comparison.assessment:
+        yield assessment_section(comparison.assessment)
     if not comparison.errors:
         return
 
@@ -89,8 +101,9 @@ def _sections(comparison: LogisticFindings) -> Iterator[Section]:
         yield _attribution(comparison)
     if comparison.regrets:
         figure, (ax,) = new_figure()
-        exact = {"exact": found} if (found := comparison.exact_regret) else {}
-        curves = exact | comparison.regrets
+        curves = (
+            {"exact": found} if (found := comparison.exact_regret) else {}
+        ) | comparison.regrets
         plot_regret(curves, ax, colours={"exact": GREY} | filter_colours(comparison))
         about = (
             "Regret is how much more log loss a filter has run up than the locked model. Exact "
@@ -115,7 +128,7 @@ def _figures(comparison: LogisticFindings) -> Section:
             f"its KL divergence within {tolerance.kl:g} a coefficient, its risks within "
             f"{tolerance.risk:g}, its shift probability within {tolerance.shift_prob:g} and its "
             f"log evidence within {tolerance.log_evidence:g}.",
-            *(note for note in comparison.notes if note.startswith("*")),
+            *(note for note in comparison.notes if note.startswith("*") or " left out" in note),
             f"{comparison.heading}.",
             f"Prior: {comparison.model}",
         ],

@@ -125,13 +125,14 @@ def _priors(revision: RevisedRisks, bank: pd.DataFrame) -> Section:
     plots.plot_locked_weight(revision, ax)
     names = np.select([bank["scale"] == 0, bank["alpha"] == 0], ["locked", "BLR"], "MarBLR")
     table = bank.assign(weight=bank["weight"].map("{:.1%}".format), gain=bank["gain"].round(1))
+    table["log Bayes factor"] = table.pop("log_bayes_factor").round(1)
     table.insert(0, "model", names)
     text = (
         "The revised risk is a weighted average over these priors. Scale is the prior variance of "
         "the revised logit at a typical score; a shift comes with chance alpha at each step, with "
         "delta2 times the prior's variance. Gain is the total log loss saved against the locked "
-        "model, and the data favour the prior with the most. Run marblr compare on the same file "
-        "and columns to check that prior's filter against the exact posterior."
+        "model. The data favour the prior with the largest Bayes factor over it. Run marblr "
+        "compare on the same file and columns to check the filters against the exact posterior."
     )
     return Section("Which prior the data favour", [text, table, figure])
 

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marblr.inference.logistic.mixture.online import Stepper, refusal
+from marblr.inference.logistic.mixture.online import Stepper, refusal, shift_chance
 from marblr.support.arrays import Floats, Ints
 from marblr.support.compiled import kernel
 
@@ -32,7 +32,7 @@ LEAST_REACH = 4.0
 RISK, LOCKED, BLEND, MEMBERS_AT = range(4)
 # The rows of `Memory.scaling`, of `Memory.by_member`, and the entries of `Memory.totals`.
 IS_NUMBER, MEAN, SQUARES, REACH = range(4)
-ALPHA, LOG_WEIGHT, GAIN = range(3)
+ALPHA, LOG_WEIGHT, GAIN, EVIDENCE = range(4)
 TRUST, ROWS = range(2)
 
 
@@ -40,77 +40,82 @@ class Memory(NamedTuple):
     """All that the bank's kernels read and write."""
 
     states: Floats  # (member, state)
-    by_member: Floats  # (3, member)
+    by_member: Floats  # (4, member)
     scaling: Floats  # (4, column in use)
     totals: Floats
     columns: Ints  # the features in use, in the order of the members' coefficients
 
 
-def shift_chance(alpha: float, steps: int) -> float:
-    """The chance of at least one shift in this many steps."""
-    return alpha if steps == 1 else 1 - (1 - alpha) ** steps
-
-
-def forecast_rows(memory: Memory, features: Floats, steps: int, axes: Sized) -> Floats:
+def forecast_rows(
+    memory: Memory, features: Floats, extras: Floats, steps: int, axes: Sized
+) -> Floats:
     """(row, MEMBERS_AT + member), for a bank that has learned from at least one row."""
     states, by_member, scaling, totals, columns = memory
     inputs = _standardise(scaling, totals[ROWS], columns, features)
     stepper = Stepper(len(inputs), axes)
     forecast = np.zeros((len(inputs), MEMBERS_AT + len(states)))
     for m, alpha in enumerate(by_member[ALPHA].tolist()):
-        if (risk := stepper.predict(states[m], inputs, shift_chance(alpha, steps))) is None:
+        if (risk := stepper.predict(states[m], inputs, shift_chance(alpha, steps), extras)) is None:
             raise refusal(features)
         forecast[:, MEMBERS_AT + m] = risk
-    _blend(forecast, features, by_member[LOG_WEIGHT], totals[TRUST])
+    _blend(forecast, features[:, 1] + extras[:, 1], by_member[LOG_WEIGHT], totals[TRUST])
     return forecast
 
 
 def learn_rows(
-    memory: Memory, features: Floats, outcomes: Floats, forecast: Floats, steps: int, axes: Sized
+    memory: Memory,
+    features: Floats,
+    outcomes: Floats,
+    extras: Floats,
+    forecast: Floats,
+    steps: int,
+    axes: Sized,
 ) -> None:
     """Update the members and their weights in place. `forecast` is what these rows were given."""
     states, by_member, scaling, totals, columns = memory
-    is_first = totals[ROWS] == 0
-    _observe(scaling, totals[ROWS], columns, features)
-    totals[ROWS] += len(features)
+    is_first, weights = totals[ROWS] == 0, extras[:, 0].copy()
+    _observe(scaling, totals[ROWS], columns, features, weights)
+    totals[ROWS] += (rows := weights.sum())
     inputs = _standardise(scaling, totals[ROWS], columns, features)
 
-    stepper, fit = Stepper(len(inputs), axes), _log_likelihoods(forecast, outcomes)
+    stepper, fit = Stepper(len(inputs), axes), _log_likelihoods(forecast, outcomes, weights)
     evidence = [
-        stepper.update(state, inputs, outcomes, shift_chance(alpha, steps))
+        stepper.update(state, inputs, outcomes, shift_chance(alpha, steps), extras)
         for state, alpha in zip(states, by_member[ALPHA].tolist(), strict=True)
     ]
     if None in evidence or not np.isfinite(scaling).all():
         raise refusal(features)
+    by_member[EVIDENCE] += np.array(evidence) - fit[LOCKED]
     if is_first:
         # All gave the locked risks, so only their evidence can tell them apart.
         fit[MEMBERS_AT:] = evidence
         fit[BLEND] = np.logaddexp.reduce(fit[MEMBERS_AT:]) - math.log(len(states))
-    _reweigh(by_member, totals, fit, len(outcomes))
+    _reweigh(by_member, totals, fit, rows)
 
 
 @kernel
-def _blend(forecast: Floats, features: Floats, log_weight: Floats, trust: float) -> None:
+def _blend(forecast: Floats, logits: Floats, log_weight: Floats, trust: float) -> None:
     for i, row in enumerate(forecast):
         total = 0.0
         for m in range(len(log_weight)):
             row[BLEND] += math.exp(log_weight[m]) * row[MEMBERS_AT + m]
             total += math.exp(log_weight[m])
-        row[LOCKED], row[BLEND] = 1 / (1 + math.exp(-features[i, 1])), row[BLEND] / total
+        row[LOCKED], row[BLEND] = 1 / (1 + math.exp(-logits[i])), row[BLEND] / total
         row[RISK] = row[LOCKED] + trust * (row[BLEND] - row[LOCKED])
 
 
 @kernel
-def _log_likelihoods(forecast: Floats, outcomes: Floats) -> Floats:
+def _log_likelihoods(forecast: Floats, outcomes: Floats, weights: Floats) -> Floats:
     fit = np.zeros(forecast.shape[1])
     for i in range(len(outcomes)):
         for k in range(LOCKED, len(fit)):
-            fit[k] += math.log(max(forecast[i, k] if outcomes[i] else 1 - forecast[i, k], 1e-16))
+            chance = forecast[i, k] if outcomes[i] else 1 - forecast[i, k]
+            fit[k] += weights[i] * math.log(max(chance, 1e-16))
     return fit
 
 
 @kernel
-def _reweigh(by_member: Floats, totals: Floats, fit: Floats, rows: int) -> None:
+def _reweigh(by_member: Floats, totals: Floats, fit: Floats, rows: float) -> None:
     log_weight, best = by_member[LOG_WEIGHT], -math.inf
     for m in range(len(log_weight)):
         by_member[GAIN, m] += fit[MEMBERS_AT + m] - fit[LOCKED]
@@ -125,19 +130,22 @@ def _reweigh(by_member: Floats, totals: Floats, fit: Floats, rows: int) -> None:
 
 
 @kernel
-def _observe(scaling: Floats, seen: float, columns: Ints, features: Floats) -> None:
+def _observe(
+    scaling: Floats, seen: float, columns: Ints, features: Floats, weights: Floats
+) -> None:
     """Welford's running mean and sum of squares, for the numeric covariates."""
     for j in range(len(columns)):
         if not scaling[IS_NUMBER, j]:
             continue
-        values = features[:, columns[j]]
+        values, total = features[:, columns[j]], seen
         for i in range(len(values)):
-            surprise = values[i] - scaling[MEAN, j]
-            scaling[MEAN, j] += surprise / (seen + i + 1)
+            surprise, total = weights[i] * (values[i] - scaling[MEAN, j]), total + weights[i]
+            scaling[MEAN, j] += surprise / total if total else 0.0
             scaling[SQUARES, j] += surprise * (values[i] - scaling[MEAN, j])
-        sd = math.sqrt(scaling[SQUARES, j] / (seen + len(values)))
+        sd = math.sqrt(scaling[SQUARES, j] / total)
         for i in range(len(values) if sd > 0 else 0):
-            scaling[REACH, j] = max(scaling[REACH, j], abs(values[i] - scaling[MEAN, j]) / sd)
+            away = abs(values[i] - scaling[MEAN, j]) / sd if weights[i] else 0.0
+            scaling[REACH, j] = max(scaling[REACH, j], away)
 
 
 @kernel

@@ -1,33 +1,25 @@
 """The default that needs no tuning: a bank of filters, averaged with the locked model.
 
-Features are [1, x, ...] with x the score's logit. Each member starts at the locked model,
-θ = (0, 1, 0, ...), with independent priors of variance `scale` times:
-
-    1      for the level: the revised logit where x = c, the first batch's typical score
-    1/4    for the slope on x − c
-    1      for another score, on its logit minus x
-    1/4    for a numeric covariate, per SD of the rows learned from so far
-    1      for a category's level, and 1/4 for its own slope on x − c
+`priors` gives the members' shape. Its typical score is that of the first batch, and covariates are
+standardised by the rows learned from so far.
 
 A level joins the members when it is first learned from, so later levels change nothing earlier.
 """
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy.special import expit, logit
+from scipy.special import expit
 
 from marblr.inference.logistic.mixture.online import Components, OnlineFilter
 from marblr.inference.logistic.mixture.settings import FilterSettings
 from marblr.inference.logistic.mixture.state import typed_axes
 from marblr.models.logistic import BLR, MarBLR
-from marblr.models.stream import Stream
 from marblr.revision import averaging as at
 from marblr.revision.averaging import Memory, forecast_rows, learn_rows
+from marblr.revision.priors import prior_root, typical_score, unscaling
 from marblr.support.arrays import Floats, Ints
-from marblr.support.progress import progress_bar
 
 if TYPE_CHECKING:
     from marblr.files.design import Kind
@@ -57,8 +49,6 @@ MEMBERS = (
 )
 SETTINGS = FilterSettings(components=4, max_skew_d=3, keep_rows=False)
 
-_VARIANCE = {"intercept": 1, "score": 1, "number": 0.25, "level": 1, "slope": 0.25}
-
 
 class Bank:
     """The members' filters and weights. Rows are taken as valid: `Reviser` checks them.
@@ -70,7 +60,7 @@ class Bank:
 
     def __init__(self, kinds: Sequence["Kind"], members: Sequence[Member] = MEMBERS) -> None:
         self.kinds, self.members, self.centre = tuple(kinds), tuple(members), 0.0
-        by_member = np.zeros((3, len(members)))
+        by_member = np.zeros((4, len(members)))
         by_member[at.ALPHA] = [member.alpha for member in members]
         totals, nothing = np.array([at.FIRST_TRUST, 0]), np.empty(0, np.int64)
         self.keep(Memory(np.empty((len(members), 0)), by_member, np.empty((4, 0)), totals, nothing))
@@ -83,24 +73,31 @@ class Bank:
         self._axes = typed_axes(self._filters[0].model.d)
         self._waiting = np.setdiff1d(np.arange(self.d), memory.columns)
 
-    def forecast(self, features: Floats, steps: int) -> Floats:
-        """The averaged, locked and members' risks, laid out as `averaging` says."""
+    def forecast(self, features: Floats, steps: int, extras: Floats) -> Floats:
+        """The averaged, locked and members' risks, laid out as `averaging` says. `extras` is
+        (row, 2), of weights and offsets."""
         if not len(self.memory.columns):
             # Until it has learned from a row, every member is the locked model.
-            return np.tile(expit(features[:, 1:2]), at.MEMBERS_AT + len(self.members))
-        if (key := (steps, features.tobytes())) not in self._latest:
-            self._latest = {key: forecast_rows(self.memory, features, steps, self._axes)}
+            return np.tile(
+                expit(features[:, 1:2] + extras[:, 1:]), at.MEMBERS_AT + len(self.members)
+            )
+        if (key := (steps, features.tobytes() + extras[:, 1].tobytes())) not in self._latest:
+            self._latest = {key: forecast_rows(self.memory, features, extras, steps, self._axes)}
         return self._latest[key].copy()
 
-    def update(self, features: Floats, outcomes: Floats, forecast: Floats, steps: int) -> None:
+    def update(
+        self, features: Floats, outcomes: Floats, forecast: Floats, steps: int, extras: Floats
+    ) -> None:
+        if not (len(self.memory.columns) or extras[:, 0].any()):
+            return  # nothing has been seen yet, so there is no scale to start from
         memory, axes, centre = self.memory, self._axes, self.centre
         grown = len(self._waiting) > 0 and features[:, self._waiting].any()
         if grown:
-            memory = self._grow(features)
+            memory = self._grow(features, extras[:, 0])
             axes = typed_axes(len(memory.columns))
         memory = Memory._make(part.copy() for part in memory)
         try:
-            learn_rows(memory, features, outcomes, forecast, steps, axes)
+            learn_rows(memory, features, outcomes, extras, forecast, steps, axes)
         except ValueError:
             self.centre = centre
             raise
@@ -129,6 +126,12 @@ class Bank:
         return gains
 
     @property
+    def log_bayes_factors(self) -> Floats:
+        """Each member's over the locked model. Unlike the gain, it takes a batch's rows jointly."""
+        factors: Floats = self.memory.by_member[at.EVIDENCE].copy()
+        return factors
+
+    @property
     def shift_prob(self) -> float:
         return float(self.weights[1:] @ [each.shift_prob for each in self.filters()])
 
@@ -145,15 +148,15 @@ class Bank:
         return weights @ means, to_features @ within @ to_features.T + between
 
     def favoured(self) -> MarBLR:
-        """The prior of the member that has predicted best, in the features' own units."""
-        scale, alpha, delta2 = self.members[np.argmax(self.gains)]
-        root = self._unscaling() @ self._prior_root()
+        """The prior of the member with the most evidence, in the features' own units."""
+        scale, alpha, delta2 = self.members[np.argmax(self.log_bayes_factors)]
+        root = self._unscaling() @ prior_root(self.kinds, self.centre)
         theta, sigma = np.eye(len(root))[1], scale * root @ root.T
         return MarBLR(theta, sigma, alpha, delta2) if alpha else BLR(theta, sigma)
 
     def fresh_filters(self, columns: Ints) -> list[OnlineFilter]:
         """The members before any data, on these standardised features."""
-        root = self._prior_root()[columns]
+        root = prior_root(self.kinds, self.centre)[columns]
         theta, unit = np.eye(len(columns))[1], root @ root.T
         # With alpha = 0 any delta2 will do, and one above 0 gives all states the same size.
         return [
@@ -168,12 +171,11 @@ class Bank:
                 each.state = state
         return self._filters
 
-    def _grow(self, features: Floats) -> Memory:
+    def _grow(self, features: Floats, weights: Floats) -> Memory:
         """The memory with room for the columns that these rows are the first to use."""
         old, kinds = self.memory, np.array(self.kinds)
         if not len(old.columns):
-            typical = expit(features[:, 1]).mean()
-            self.centre = float(logit(typical.clip(0.02, 0.98)))
+            self.centre = typical_score(features, weights)
         needed = features.any(axis=0) | ~np.isin(kinds, ("level", "slope"))
         needed[kinds == "slope"] = needed[np.flatnonzero(kinds == "slope") - 1]
         added, held = self._waiting[needed[self._waiting]], len(old.columns)
@@ -189,26 +191,10 @@ class Bank:
         states = np.array([each.state for each in filters])
         return Memory(states, old.by_member, np.hstack([old.scaling, scaling]), old.totals, columns)
 
-    def _prior_root(self) -> Floats:
-        """R with RR' the prior covariance at a scale of 1. Column j is the j-th term above."""
-        root, variance = np.eye(self.d), [_VARIANCE[kind] for kind in self.kinds]
-        root[0, 1], variance[1] = -self.centre, _VARIANCE["slope"]
-        for j, kind in enumerate(self.kinds[2:], start=2):
-            if kind == "score":
-                root[1, j] = -1
-            elif kind == "slope":
-                root[j - 1, j] = -self.centre
-        scaled: Floats = root * np.sqrt(variance)
-        return scaled
-
     def _unscaling(self) -> Floats:
-        """The matrix that takes coefficients per SD to the features' own units."""
-        matrix, scaling = np.eye(self.d), self.memory.scaling
-        for j, (is_number, mean, squares, _) in zip(self.memory.columns, scaling.T, strict=True):
-            if is_number:
-                sd = np.sqrt(squares / self.memory.totals[at.ROWS]) or abs(mean) or 1
-                matrix[0, j], matrix[j, j] = -mean / sd, 1 / sd
-        return matrix
+        (mean, squares), memory = np.zeros((2, self.d)), self.memory
+        mean[memory.columns], squares[memory.columns] = memory.scaling[[at.MEAN, at.SQUARES]]
+        return unscaling(self.kinds, mean, squares / (memory.totals[at.ROWS] or 1))
 
 
 def carry_over(
@@ -227,38 +213,3 @@ def carry_over(
     if vigilance is not None:
         vigilance = np.append(vigilance, fresh.vigilance[len(vigilance) :])
     fresh.restore(Components(*parts), n_batches, shift_prob, vigilance)
-
-
-def usual_kinds(d: int) -> tuple["Kind", ...]:
-    """An intercept, a score and numeric covariates."""
-    number: Kind = "number"
-    return ("intercept", "score", *[number] * (d - 2))
-
-
-def check_kinds(kinds: Sequence["Kind"]) -> Sequence["Kind"]:
-    orphans = any(kind == "slope" and before != "level" for before, kind in pairwise(kinds))
-    if tuple(kinds[:2]) != usual_kinds(2) or not set(kinds) <= set(_VARIANCE) or orphans:
-        raise ValueError(f"kinds must be those of a stream from read_stream, but is {kinds!r}")
-    return kinds
-
-
-def check_layout(features: Floats) -> None:
-    if features.shape[1] < 2 or (features[:, 0] != 1).any():
-        raise ValueError(
-            "with no model, features must be [1, logit(score), covariates...], "
-            "with a first column of ones"
-        )
-
-
-def favoured_prior(stream: Stream, *, progress: bool = True) -> MarBLR:
-    """The bank's prior that predicts this stream best, in the stream's own features.
-
-    It is chosen with hindsight, so it is for checking with `compare`, not for scoring risks.
-    """
-    check_layout(stream.features)
-    bank = Bank(getattr(stream, "kinds", None) or usual_kinds(stream.d))
-    with progress_bar(stream.n_batches, "choosing a prior", show=progress) as bar:
-        for rows, outcomes in stream.batches.each():
-            bank.update(rows, outcomes, bank.forecast(rows, 1), 1)
-            bar.update()
-    return bank.favoured()

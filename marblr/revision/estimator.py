@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import validate_data
 
 from marblr.files.design import score_logits
-from marblr.models.logistic import MarBLR
+from marblr.models.average import Model
 from marblr.models.stream import Stream
 from marblr.revision.reviser import Reviser
 from marblr.support.arrays import Floats, Ints
@@ -27,13 +27,13 @@ class RevisedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         reviser_: the `Reviser` inside, which has the coefficients and can be saved.
     """
 
-    def __init__(self, model: MarBLR | None = None) -> None:
+    def __init__(self, model: Model | None = None) -> None:
         self.model = model
 
     def fit(self, X: ArrayLike, y: ArrayLike, batch: ArrayLike | None = None) -> Self:
         """Start afresh, and learn from each `batch` in time order (by default, one a row)."""
         reviser = Reviser(self.model)
-        for features, outcomes in Stream(self._features(X, reset=True), y, batch).batches.each():
+        for features, outcomes, _ in Stream(self._features(X, reset=True), y, batch).batches.each():
             reviser.update(features, outcomes)
         self.reviser_, self.classes_ = reviser, np.array([0, 1])
         return self

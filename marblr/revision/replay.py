@@ -24,27 +24,42 @@ class Trace(NamedTuple):
 
 
 def replay(
-    learner: Single | Bank, features: Floats, outcomes: Floats, schedule: Schedule, progress: bool
+    learner: Single | Bank,
+    features: Floats,
+    outcomes: Floats,
+    extras: Floats,
+    schedule: Schedule,
+    progress: bool,
 ) -> tuple[Floats, Trace]:
-    """Each row's risk, in the input's order."""
+    """Each row's risk, in the input's order. `extras` is (row, 2), of weights and offsets."""
     n_batches, clock = len(schedule.labels), schedule.clock.tolist()
     to_predict, predict_at = _group(schedule.predicted_in, n_batches, [])
     # A fixed order within each update, so that the file's own order cannot matter.
-    keys = [outcomes, features[:, 2:].sum(axis=1), features[:, 1]]
+    keys = [*extras.T, outcomes, features[:, 2:].sum(axis=1), features[:, 1]]
     to_learn, learn_at = _group(schedule.learned_after, n_batches, keys)
 
-    forecasts = np.empty((len(features), learner.forecast(features[:1].copy(), 1).shape[1]))
+    forecasts = np.empty(
+        (len(features), learner.forecast(features[:1].copy(), 1, extras[:1].copy()).shape[1])
+    )
     watched = np.unique(np.linspace(0, n_batches - 1, _MOST_SNAPSHOTS).round().astype(np.int64))
     snapshots: list[tuple[Floats, Floats, float]] = []
     last_update = clock[0]
     with progress_bar(n_batches, "revising", show=progress) as bar:
         for t, now in enumerate(clock):
             rows = to_predict[predict_at[t] : predict_at[t + 1]]
-            forecasts[rows] = learner.forecast(features.take(rows, 0), now - last_update)
+            forecasts[rows] = learner.forecast(
+                features.take(rows, 0), now - last_update, extras.take(rows, 0)
+            )
             rows = to_learn[learn_at[t] : learn_at[t + 1]]
             if len(rows):
                 given = forecasts.take(rows, 0)
-                learner.update(features.take(rows, 0), outcomes[rows], given, now - last_update)
+                learner.update(
+                    features.take(rows, 0),
+                    outcomes[rows],
+                    given,
+                    now - last_update,
+                    extras.take(rows, 0),
+                )
                 last_update = now
             if t == watched[len(snapshots)]:
                 mean, cov = learner.moments()

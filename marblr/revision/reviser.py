@@ -2,19 +2,21 @@
 
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from marblr.inference.logistic.mixture.online import OnlineFilter
+from marblr.inference.logistic.averaging import online_filter
 from marblr.inference.logistic.mixture.settings import FilterSettings
-from marblr.models.logistic import MarBLR
-from marblr.models.stream import MAX_FEATURES, binary_outcomes
+from marblr.models.average import Model
+from marblr.models.logistic import Prior
+from marblr.models.stream import MAX_FEATURES, binary_rows, one_for_each_row
 from marblr.revision import storage
 from marblr.revision.averaging import MEMBERS_AT, RISK
-from marblr.revision.bank import Bank, check_kinds, check_layout, usual_kinds
+from marblr.revision.bank import Bank
+from marblr.revision.priors import check_kinds, check_layout, usual_kinds
 from marblr.revision.single import Single
 from marblr.support.arrays import Floats, count_at_least, finite_array
 
@@ -26,9 +28,9 @@ class Reviser:
     """Revises risks one batch at a time, in constant memory.
 
     Args:
-        model: a BLR or MarBLR prior; the risks are then those of `run_filter`. With none, the
-            features must be [1, logit(score), covariates...], and the risks are averaged over
-            a bank of priors and the locked score.
+        model: a `DynamicLogistic` (BLR and MarBLR included) or a `ModelAverage`; the risks are then
+            those of `run_filter`. With none, the features must be [1, logit(score), covariates...],
+            and the risks are averaged over a bank of priors and the locked score.
         method: "mixture", "paper" or `FilterSettings`, for a given model.
         coef_names: a name for each feature. The default is the columns of the first DataFrame.
         kinds: for the bank, `stream.kinds` of a stream from `read_stream`. By default every
@@ -40,17 +42,19 @@ class Reviser:
 
     def __init__(
         self,
-        model: MarBLR | None = None,
+        model: Model | None = None,
         method: str | FilterSettings = "mixture",
         *,
         coef_names: Sequence[str] | None = None,
         kinds: Sequence["Kind"] | None = None,
     ) -> None:
         learner: Single | Bank | None = None
-        if isinstance(model, MarBLR):
-            learner = Single(OnlineFilter(model, method))
+        if isinstance(model, Prior):
+            learner = Single(online_filter(model, method))
         elif model is not None:
-            raise ValueError(f"model must be a BLR or a MarBLR, but is a {type(model).__name__}")
+            raise ValueError(
+                f"model must be a DynamicLogistic or an average, but is a {type(model).__name__}"
+            )
         elif method != "mixture":
             raise ValueError("method applies to a given model; the bank's filters are 'mixture'")
         elif kinds is not None:
@@ -59,17 +63,22 @@ class Reviser:
             learner = Bank(usual_kinds(len(coef_names)))
         self._adopt(learner, coef_names)
 
-    def predict(self, features: ArrayLike, steps: int = 1) -> Floats:
+    def predict(
+        self, features: ArrayLike, steps: int = 1, *, offset: ArrayLike | None = None
+    ) -> Floats:
         """Each row's risk, given the updates so far.
 
         Args:
             features: (rows, d), or (d,) for one row.
             steps: how many periods these rows come after the last update. Each is a chance
                 for the coefficients to shift.
+            offset: as for a `Stream`.
         """
         if steps == 1 and type(features) is np.ndarray and type(one := self._learner) is Single:
-            return one.filter.predict(features if features.ndim == 2 else features[None])
-        return self.forecast(features, steps)[:, RISK].copy()
+            return one.filter.predict(
+                features if features.ndim == 2 else features[None], offset=offset
+            )
+        return self.forecast(features, steps, offset=offset)[:, RISK].copy()
 
     def update(
         self,
@@ -77,12 +86,16 @@ class Reviser:
         outcomes: ArrayLike,
         steps: int = 1,
         forecast: ArrayLike | None = None,
+        *,
+        trials: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
     ) -> None:
         """Learn from one batch. If it is refused, with a ValueError, nothing changes.
 
         Args:
             features, steps: as for `predict`.
-            outcomes: 0 or 1 for each row.
+            outcomes, trials, weights, offset: as for a `Stream`.
             forecast: what `forecast` gave for these rows, if other updates have come between.
         """
         if (
@@ -92,28 +105,34 @@ class Reviser:
             and type(outcomes) is np.ndarray
             and features.ndim == 2 * outcomes.ndim == 2
         ):
-            one.filter.update(features, outcomes)  # which checks them, and far sooner
+            # It checks them, and far sooner.
+            one.filter.update(features, outcomes, trials=trials, weights=weights, offset=offset)
             return
         rows, learner = self._checked(features, steps)
-        events = binary_outcomes(np.atleast_1d(outcomes), len(rows))
-        if isinstance(learner, Bank):
-            given = learner.forecast(rows, steps) if forecast is None else _given(forecast, learner)
-            if len(given) != len(rows):
-                raise ValueError(f"forecast has {len(given)} rows, but features has {len(rows)}")
-            learner.update(rows, events, given, steps)
-        else:
-            learner.update(rows, events, None, steps)
+        by_row = (None if x is None else np.atleast_1d(x) for x in (trials, weights, offset))
+        kept, events, *parts = binary_rows(len(rows), np.atleast_1d(outcomes), *by_row)
+        extras, given = np.column_stack(parts), np.empty(0)
+        if isinstance(learner, Bank) and forecast is None:
+            given = learner.forecast(rows[kept], steps, extras)
+        elif isinstance(learner, Bank):
+            given = _given(forecast, learner, len(rows))[kept]
+        learner.update(rows[kept], events, given, steps, extras)
         if self._names is None:
             self._learner, self._names = learner, _column_names(features)
 
-    def forecast(self, features: ArrayLike, steps: int = 1) -> Floats:
+    def forecast(
+        self, features: ArrayLike, steps: int = 1, *, offset: ArrayLike | None = None
+    ) -> Floats:
         """`predict` in column 0, with the risks that the bank's members gave beside it.
 
         When outcomes come late, keep these rows and hand them to `update`. The members are then
         judged on the risks that they gave at the time, and not on what they have learned since.
         """
         rows, learner = self._checked(features, steps)
-        return learner.forecast(rows, steps)
+        extras = np.tile([1.0, 0.0], (len(rows), 1))
+        if offset is not None:
+            extras[:, 1] = one_for_each_row("offset", np.atleast_1d(offset), len(rows))
+        return learner.forecast(rows, steps, extras)
 
     @property
     def learner(self) -> Single | Bank:
@@ -146,12 +165,17 @@ class Reviser:
         return self.learner.shift_prob
 
     @property
+    def passing_prob(self) -> float | None:
+        """The probability that the last update had a passing effect, if the model has them."""
+        return self._learner.filter.passing_prob if isinstance(self._learner, Single) else None
+
+    @property
     def n_batches(self) -> int:
         return self.learner.n_batches
 
     @property
-    def prior(self) -> MarBLR:
-        """The model that was given, or else the bank's prior that has predicted best."""
+    def prior(self) -> Model:
+        """The model that was given, or else the bank's prior with the most evidence."""
         learner = self.learner
         return learner.favoured() if isinstance(learner, Bank) else learner.filter.model
 
@@ -201,8 +225,10 @@ def _column_names(features: object) -> tuple[str, ...] | None:
     return tuple(map(str, features.columns)) if isinstance(features, pd.DataFrame) else None
 
 
-def _given(forecast: ArrayLike, bank: Bank) -> Floats:
+def _given(forecast: Any, bank: Bank, rows: int) -> Floats:
     given = finite_array("forecast", np.atleast_2d(forecast), ndim=2)
     if given.shape[1] != MEMBERS_AT + len(bank.members) or given.min() < 0 or given.max() > 1:
         raise ValueError("forecast must be rows that this reviser's `forecast` returned")
+    if len(given) != rows:
+        raise ValueError(f"forecast has {len(given)} rows, but features has {rows}")
     return given

@@ -28,7 +28,9 @@ _JUMP_VARIANCE = np.array([0.5, 0.25]) ** 2
 _FIT_PRECISION = np.array([0.1, 0.4])
 
 
-def find_shifts(times: NDArray[Any], logits: Floats, outcomes: Floats) -> pd.DataFrame:
+def find_shifts(
+    times: NDArray[Any], logits: Floats, outcomes: Floats, weights: Floats
+) -> pd.DataFrame:
     """The clearest shifts in time order.
 
     Returns:
@@ -37,7 +39,7 @@ def find_shifts(times: NDArray[Any], logits: Floats, outcomes: Floats) -> pd.Dat
         neighbouring shifts.
     """
     order = np.argsort(times, kind="stable")
-    x, y = logits[order], outcomes[order]
+    x, y, w = logits[order], outcomes[order], weights[order]
     labels, starts = np.unique(times[order], return_index=True)
     offsets = np.append(starts, len(y))
 
@@ -45,7 +47,7 @@ def find_shifts(times: NDArray[Any], logits: Floats, outcomes: Floats) -> pd.Dat
         if stop - first < 2:
             return []
         rows = slice(offsets[first], offsets[stop])
-        by_cut = _log_bayes_factors(x[rows], y[rows], starts[first:stop] - starts[first])
+        by_cut = _log_bayes_factors(x[rows], y[rows], w[rows], starts[first:stop] - starts[first])
         evidence = logsumexp(by_cut) - np.log(len(by_cut))
         if evidence < np.log(LEAST_BAYES_FACTOR):
             return []
@@ -63,7 +65,9 @@ def find_shifts(times: NDArray[Any], logits: Floats, outcomes: Floats) -> pd.Dat
 
     found.sort()
     edges = [0, *(offsets[cut] for cut, *_ in found), len(y)]
-    ratios = [y[a:b].sum() / expit(x[a:b]).sum() for a, b in pairwise(edges)] if found else []
+    ratios = (
+        [w[a:b] @ y[a:b] / (w[a:b] @ expit(x[a:b])) for a, b in pairwise(edges)] if found else []
+    )
     table = [
         (*labels[[cut, low, high]], strength, *around)
         for (cut, low, high, strength), around in zip(found, pairwise(ratios), strict=True)
@@ -72,17 +76,17 @@ def find_shifts(times: NDArray[Any], logits: Floats, outcomes: Floats) -> pd.Dat
     return pd.DataFrame(table, columns=names)
 
 
-def _log_bayes_factors(x: Floats, y: Floats, starts: Ints) -> Floats:
+def _log_bayes_factors(x: Floats, y: Floats, w: Floats, starts: Ints) -> Floats:
     """For a jump before each batch but the first."""
-    z = np.column_stack([np.ones(len(x)), x - x.mean()])
-    theta, cov, _ = fit_logistic(z, y, x, precision=_FIT_PRECISION)
+    z = np.column_stack([np.ones(len(x)), x - np.average(x, weights=w)])
+    theta, cov, _ = fit_logistic(z, w * y, x, w, precision=_FIT_PRECISION)
     p = expit(x + z @ theta)
 
     def from_each_cut_on(terms: Floats) -> Floats:
         return np.cumsum(np.add.reduceat(terms, starts)[:0:-1], axis=0)[::-1]
 
-    score = from_each_cut_on(z * (y - p)[:, None])
-    information = from_each_cut_on(np.einsum("i,ij,ik->ijk", p * (1 - p), z, z))
+    score = from_each_cut_on(z * (w * (y - p))[:, None])
+    information = from_each_cut_on(np.einsum("i,ij,ik->ijk", w * p * (1 - p), z, z))
     precision = information - information @ cov @ information + np.diag(1 / _JUMP_VARIANCE)
     fit = (score * np.linalg.solve(precision, score[..., None])[..., 0]).sum(axis=1)
     log_factors: Floats = (fit - np.log(np.linalg.det(precision) * _JUMP_VARIANCE.prod())) / 2

@@ -29,6 +29,15 @@ def finite_array(name: str, values: ArrayLike, ndim: int) -> Floats:
     return array
 
 
+def symmetric_matrix(name: str, matrix: Floats, d: int) -> Floats:
+    if matrix.shape != (d, d):
+        raise ValueError(f"{name} must have shape ({d}, {d}), but has {matrix.shape}")
+    sd = np.sqrt(np.abs(np.diag(matrix)))
+    if (np.abs(matrix - matrix.T) > 1e-8 * np.outer(sd, sd)).any():
+        raise ValueError(f"{name} must be symmetric")
+    return matrix
+
+
 def number_within(name: str, value: object, low: float, high: float = math.inf) -> float:
     """`value` as a float, which must be finite and in [low, high]."""
     if not (isinstance(value, Real) and math.isfinite(value) and low <= float(value) <= high):

@@ -95,6 +95,15 @@ def dot(left: Floats, right: Floats, d: int) -> float:
 
 
 @inner_kernel
+def trace_of_product(left: Floats, right: Floats, d: int) -> float:
+    """Of two symmetric matrices."""
+    total = 0.0
+    for i in range(d * d):
+        total += left.flat[i] * right.flat[i]
+    return total
+
+
+@inner_kernel
 def copy_numbers(source: Floats, target: Floats, count: int) -> None:
     """Copy the first `count` numbers between contiguous arrays of any shape."""
     for i in range(count):

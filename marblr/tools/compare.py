@@ -13,8 +13,10 @@ from numpy.typing import ArrayLike
 
 from marblr.files.writing import check_folder
 from marblr.inference.logistic.answers import Moments
+from marblr.models.average import Model
 from marblr.models.changepoint import ChangepointModel
-from marblr.models.logistic import MarBLR
+from marblr.models.logistic import Prior
+from marblr.models.program import Program
 from marblr.models.stream import Stream
 from marblr.support.arrays import Seed, options_for
 from marblr.support.atomic import atomic_path, write_texts
@@ -98,7 +100,7 @@ class ChangepointComparison(ChangepointFindings, Comparison):
 # fmt: off
 @overload
 def compare(
-    model: MarBLR, stream: Stream, seed: Seed = 0, *, tolerance: Tolerance | None = None,
+    model: Model | Program, stream: Stream, seed: Seed = 0, *, tolerance: Tolerance | None = None,
     progress: bool = True, filters: Contenders | None = None, reference: Exact | None = None,
     effort: float | None = None,
 ) -> LogisticComparison: ...
@@ -110,7 +112,7 @@ def compare(
 ) -> ChangepointComparison: ...
 # fmt: on
 def compare(
-    model: MarBLR | ChangepointModel,
+    model: Model | Program | ChangepointModel,
     stream: Stream | ArrayLike,
     seed: Seed = 0,
     *,
@@ -127,12 +129,14 @@ def compare(
     """Measure fast filters against an exact reference that suits the problem.
 
     A filter at batch t is compared with the posterior given batches 1 to t. Of the options below,
-    the first three are for BLR and MarBLR, and the others for a changepoint model.
+    the first three are for the logistic models, and the others for a changepoint model.
 
     Args:
-        model: BLR or MarBLR with a Stream, or a ChangepointModel with a series.
+        model: a `DynamicLogistic` (BLR and MarBLR included), `ModelAverage` or `Program` with a
+            Stream, or a `ChangepointModel` with a series.
         filters: a list, or a dict by name, of "mixture", "paper", `FilterSettings`, classes that
-            follow `Filter`, and `Moments`. The default is the first two.
+            follow `Filter`, `Moments`, and other models, which stand for their default filter. The
+            default is the first two, where they apply.
         reference: "auto" (the default), "grid", "smc" or "mcmc"; or answers to use as they are:
             `Moments`, a Dataset from `run_filter`, or an earlier comparison's `reference`.
         effort: scales a sampler's particles or draws. By default it is 1, and an inconclusive
@@ -141,15 +145,15 @@ def compare(
         exact_points: the length of the excerpt, about the first changepoint, that is filtered with
             exact β-posteriors. By default 30 for one site and quadrature, and otherwise 8.
     """
-    if not isinstance(model, MarBLR | ChangepointModel):
-        raise ValueError(f"model must be BLR, MarBLR or ChangepointModel, not {model!r}")
+    if not isinstance(model, Prior | Program | ChangepointModel):
+        raise ValueError(f"model must be one of marblr's models or a Program, not {model!r}")
     if not isinstance(tolerance, Tolerance | None):
         raise ValueError(f"tolerance must be a marblr.Tolerance, but is {tolerance!r}")
     logistic = {"filters": filters, "reference": reference, "effort": effort}
     series = {"keep": keep, "window": window, "sweeps": sweeps, "exact_points": exact_points}
-    own = logistic if isinstance(model, MarBLR) else series
+    own = series if isinstance(model, ChangepointModel) else logistic
     options = options_for(f"a {type(model).__name__}", own, **logistic, **series)
     options |= {"tolerance": tolerance or Tolerance(), "seed": seed, "progress": progress}
-    if isinstance(model, MarBLR):
+    if not isinstance(model, ChangepointModel):
         return LogisticComparison.measure(model, cast(Stream, stream), **options)
     return ChangepointComparison.measure(model, cast(ArrayLike, stream), **options)

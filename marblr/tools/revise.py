@@ -11,11 +11,13 @@ from marblr.files.cells import DateOrder, refuse
 from marblr.files.streams import Names, Records, read_records
 from marblr.files.tables import Source
 from marblr.files.writing import check_target, write_table
-from marblr.models.logistic import MarBLR
+from marblr.models.average import Model
+from marblr.models.logistic import Prior
 from marblr.models.stream import Stream
 from marblr.revision.replay import replay
 from marblr.revision.result import COLUMN, RevisedRisks
 from marblr.revision.reviser import Reviser
+from marblr.revision.rows import BinaryRows
 from marblr.revision.schedule import Delay, plan
 from marblr.support.atomic import atomic_path
 
@@ -45,10 +47,13 @@ def revise(
     *,
     categories: Names = (),
     subgroups: Names = (),
+    trials: str | None = None,
+    weights: str | None = None,
+    offset: str | None = None,
     period: str | None = None,
     outcome_time: str | None = None,
     delay: Delay | None = None,
-    model: MarBLR | None = None,
+    model: Model | None = None,
     regret_budget: float | None = None,
     alpha: float | None = None,
     delta2: float | None = None,
@@ -79,24 +84,39 @@ def revise(
     if drift and regret_budget is None:
         raise ValueError("alpha and delta2 go with a regret budget; the bank tries its own")
     records = read_records(
-        source, time, score, outcome, covariates, categories, subgroups, date_order, sheet
+        source,
+        time,
+        score,
+        outcome,
+        covariates,
+        categories,
+        subgroups,
+        (trials, weights, offset),
+        date_order,
+        sheet,
     )
-    table, times, outcomes, design = records
+    table, design, rows = records.table, records.design, BinaryRows.of(records)
+    features = design.features if trials is None else design.features[rows.source]
     if table.has(COLUMN):
         raise ValueError(f"{table.name} already has a column {COLUMN!r}; rename or remove it")
-    arrivals = None if outcome_time is None else _read_arrivals(records, outcome_time, date_order)
-    schedule = plan(times, outcomes, period, arrivals, delay)
+    arrivals = (
+        None
+        if outcome_time is None
+        else _read_arrivals(records, outcome_time, date_order)[rows.source]
+    )
+    schedule = plan(records.times[rows.source], rows.outcomes, period, arrivals, delay)
 
     if regret_budget is not None:
         from marblr.validation.budget import prior_from_budget
 
-        rows = Stream(design.features, np.zeros(len(table)), schedule.predicted_in)
-        model = prior_from_budget(rows, regret_budget, locked_loss="expected", **drift)
-    if isinstance(model, MarBLR) and model.d != len(design.kinds):
+        blank = Stream(features, 0 * rows.source, schedule.predicted_in, None, *rows[2:])
+        model = prior_from_budget(blank, regret_budget, locked_loss="expected", **drift)
+    if isinstance(model, Prior) and model.d != len(design.kinds):
         raise ValueError(f"the model has {model.d} coefficients, but needs {design.coef_names}")
     reviser = Reviser(model, coef_names=design.coef_names, kinds=design.kinds)
-    risk, trace = replay(reviser.learner, design.features, outcomes, schedule, progress)
-    return Revision(records, schedule, risk, reviser, trace)
+    extras = np.column_stack([rows.weights, rows.offset])
+    risk, trace = replay(reviser.learner, features, rows.outcomes, extras, schedule, progress)
+    return Revision(records, rows, schedule, rows.one_for_each_source(risk), reviser, trace)
 
 
 def _read_arrivals(records: Records, column: str, date_order: DateOrder | None) -> NDArray[Any]:

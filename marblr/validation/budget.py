@@ -13,7 +13,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import entr, expit
 
-from marblr.models.logistic import BLR, MarBLR, log_likelihood
+from marblr.models.likelihood import log_likelihood
+from marblr.models.logistic import BLR, MarBLR
 from marblr.models.stream import Stream
 from marblr.support.arrays import Floats, finite_array, number_within
 from marblr.validation.regret.bounds import Exposure, Form
@@ -51,12 +52,12 @@ def prior_from_budget(
         ValueError: if no prior fits. The message gives the least budget that would do.
     """
     theta = _locked_coefficients(theta_init, stream.d)
-    shape = stream.n_rows * inverse_information(stream.features, theta)
-    exposure = Exposure.at_the_end(stream)
+    exposure, (features, _, weights, offset, _) = Exposure.at_the_end(stream), stream.batches
+    shape = exposure.rows[0] * inverse_information(features, theta, weights, offset)
     return widest_prior(
         MarBLR(theta, shape, alpha, delta2),
         _SCALES,
-        lambda model: exposure.bound(model, form)[0] / stream.n_rows,
+        lambda model: exposure.bound(model, form)[0] / exposure.rows[0],
         budget,
         _mean_loss(stream, theta, locked_loss),
     )
@@ -84,10 +85,12 @@ def widest_prior(
     return scaled(scales[fitting - 1])
 
 
-def inverse_information(features: Floats, theta: Floats) -> Floats:
+def inverse_information(
+    features: Floats, theta: Floats, weights: Floats | float = 1.0, offset: Floats | float = 0.0
+) -> Floats:
     """The inverse Fisher information of these rows at `theta`, which gives a prior its shape."""
-    risk = expit(features @ theta)
-    information = (features.T * (risk * (1 - risk))) @ features
+    risk = expit(offset + features @ theta)
+    information = (features.T * (weights * risk * (1 - risk))) @ features
     norms = np.sqrt(np.diag(information))
     if not norms.all() or np.linalg.cond(information / np.outer(norms, norms)) > 1e12:
         raise ValueError(
@@ -111,9 +114,10 @@ def _locked_coefficients(theta_init: ArrayLike | None, d: int) -> Floats:
 
 
 def _mean_loss(stream: Stream, theta: Floats, choice: str | float) -> float:
-    logits = stream.features @ theta
+    features, outcomes, weights, offset, _ = stream.batches
+    logits = offset + features @ theta
     if choice == "observed":
-        return float(-log_likelihood(stream.outcomes, logits).mean())
+        return float(np.average(-log_likelihood(outcomes, logits), weights=weights))
     if choice == "expected":
-        return float((entr(expit(logits)) + entr(expit(-logits))).mean())
+        return float(np.average(entr(expit(logits)) + entr(expit(-logits)), weights=weights))
     return number_within("locked_loss, unless 'observed' or 'expected',", choice, 1e-12)

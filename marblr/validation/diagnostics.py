@@ -10,8 +10,8 @@ _SERIES_AT_ONCE = 200
 
 
 class Diagnosis(NamedTuple):
-    """The worst R-hat and bulk ESS over θ and the number of shifts, and over the last shift
-    indicator where it was kept alone.
+    """The worst R-hat and bulk ESS over θ and the numbers of shifts and of passing effects, and
+    over the last batch's indicators where it was kept alone.
 
     Attributes:
         never_fired, always_fired: how many shift indicators, after the first batch, never
@@ -59,6 +59,9 @@ def diagnose(draws: xr.DataTree | xr.Dataset) -> Diagnosis:
         if "sample_stats" in draws and "n_shifts" in draws["sample_stats"]:
             counts.append(np.asarray(draws["sample_stats"]["n_shifts"]))
         blocks += [count[..., None].astype(float) for count in counts if np.ptp(count)]
+    if "passing" in posterior:
+        count = posterior["passing"].values.reshape(*theta.shape[:2], -1).sum(axis=2)
+        blocks += [count[..., None].astype(float)] if np.ptp(count) else []
     if stuck:
         return Diagnosis(np.nan, np.nan, never, always)
     axes = {"chain_axis": 0, "draw_axis": 1}

@@ -65,17 +65,25 @@ def fit_logistic(
 
 
 def maximum_likelihood(
-    features: Floats, outcomes: Floats, start: Floats | None = None
+    features: Floats,
+    outcomes: Floats,
+    start: Floats | None = None,
+    weights: Floats | float = 1.0,
+    offset: Floats | float = 0.0,
 ) -> Floats | None:
     """The fit, or None if the outcomes are separated or all alike.
 
     Outcomes may also be probabilities. Where collinear features leave a choice of fits, this is
     one that moves least from `start`.
     """
-    to_theta, zero = _orthonormaliser(features), np.zeros(features.shape[1])
+    to_theta, zero = (
+        _orthonormaliser(features * np.sqrt(weights).reshape(-1, 1)),
+        np.zeros(features.shape[1]),
+    )
     # From a start far out in the flat tails, a failure would prove nothing.
     for origin in [zero] if start is None else [start, zero]:
-        mode = fit_logistic(features @ to_theta, outcomes, features @ origin, precision=0)
+        known = offset + features @ origin
+        mode = fit_logistic(features @ to_theta, weights * outcomes, known, weights, precision=0)
         if mode.converged:
             return np.asarray(origin + to_theta @ mode.theta)
     return None

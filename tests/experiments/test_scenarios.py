@@ -114,7 +114,7 @@ def test_a_fixed_training_set_keeps_the_start_and_redraws_the_stream():
 
 
 def test_the_baselines_match_independent_fits(trial):
-    start, (features, outcomes, _) = trial.start, trial.stream.batches
+    start, (features, outcomes, *_) = trial.start, trial.stream.batches
 
     def fit(x, y):
         return LogisticRegression(alpha=0, fit_intercept=False, tol=1e-10).fit(x, y).coef_[0]

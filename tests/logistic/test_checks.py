@@ -28,19 +28,20 @@ FAULTS = ["wrong jump variance", "ignored data", "shift off by one", "biased Pó
 @pytest.fixture
 def plant(monkeypatch):
     """Breaks the Gibbs sampler from within, in one way."""
-    sweep, draw, terms = (
-        mcmc.gibbs_sweep,
-        conditionals.draw_polya_gamma,
-        conditionals.cumulative_terms,
-    )
+    sweep, draw, aim = mcmc.gibbs_sweep, conditionals.draw_polya_gamma, conditionals.aim
+
+    def deaf(rows, bounds, jumps, sites, power):
+        return aim(rows, bounds, jumps, (0 * sites[0], 0 * sites[1]), power)
 
     def small_jumps(target, *rest):
-        return sweep(target._replace(delta2=target.delta2 / 6), *rest)
+        return sweep(
+            target._replace(shifts=target.shifts._replace(root=target.shifts.root / 2.5)), *rest
+        )
 
     def late(target, *rest):
         path, log_likelihood = sweep(target, *rest)
         start = path.start[0]
-        if start[-1] < len(target.offsets) - 2:
+        if start[-1] < len(target.bounds) - 2:
             start[1:] += 1
         elif start[1] > 1:
             start[1:] -= 1
@@ -48,9 +49,9 @@ def plant(monkeypatch):
 
     replacements = [
         (mcmc, "gibbs_sweep", small_jumps),
-        (conditionals, "cumulative_terms", lambda *sites: 0 * terms(*sites)),
+        (conditionals, "aim", deaf),
         (mcmc, "gibbs_sweep", late),
-        (conditionals, "draw_polya_gamma", lambda logits, rng: 1.6 * draw(logits, rng)),
+        (conditionals, "draw_polya_gamma", lambda *given: 1.6 * draw(*given)),
     ]
     return lambda fault: monkeypatch.setattr(*replacements[FAULTS.index(fault)])
 
@@ -78,7 +79,7 @@ class TestPlantedFaults:
         assert found.passed == (fault is None), found
 
     def test_geweke(self, fault):
-        found = geweke_test(MODEL, mb.simulate_scores(5, 2, seed=0), "gibbs", steps=6000)
+        found = geweke_test(MODEL, mb.simulate_scores(5, 2, seed=0), "gibbs", steps=9000)
         assert found.p_value >= 0
         assert found.passed == (fault is None), found
 
@@ -94,7 +95,7 @@ class TestPlantedFaults:
 
 
 @pytest.mark.parametrize("kernel", KERNELS[1:])
-@pytest.mark.parametrize("model", suite.MODELS, ids=["BLR", "MarBLR"])
+@pytest.mark.parametrize("model", suite.MODELS, ids=["BLR", "MarBLR", "dynamic"])
 def test_the_fitted_kernels_pass_geweke(model, kernel):
     assert geweke_test(model, mb.simulate_scores(5, 2, seed=0), kernel, steps=4000).passed
 
@@ -142,4 +143,6 @@ def test_the_command_exits_with_its_finding(tmp_path, capsys, method, status):
     words = ["check", "--method", method, "--replicates", "150", "--workers", "1"]
     assert main([*words, "--out", str(tmp_path)]) == status
     assert ("FAILED" in capsys.readouterr().out) == bool(status)
-    assert (tmp_path / "report.html").read_text().count("<img") == 2
+    assert (tmp_path / "report.html").read_text().count("<img") == len(suite.MODELS) - (
+        method == "paper"
+    )

@@ -229,7 +229,7 @@ def test_the_command_chooses_a_prior_or_takes_one(risks_file, tmp_path, capsys):
 
 
 def test_a_prior_given_in_full_is_not_searched_for(risks_file, monkeypatch, capsys):
-    monkeypatch.setattr("marblr.revision.bank.favoured_prior", None)
+    monkeypatch.setattr("marblr.revision.priors.favoured_prior", None)
     assert main([*risks_file, "--theta-init", "0", "1", "--prior-sd", "1", "--alpha", "0"]) == 0
     assert "Prior (as given)" in capsys.readouterr().out
 

@@ -29,10 +29,10 @@ def remove_departures(monkeypatch, model, additive, converge, spread):
     def add_the_prior(belief, w, delta2):
         return belief._replace(cov=belief.cov + w * delta2 * model.sigma_init)
 
-    def newton(prior, z, y):
-        theta = prior.mean
+    def newton(prior, batch):
+        theta, z, y = prior.mean, batch.z, batch.y
         for _ in range(30):
-            cov = np.linalg.inv(printed._curvature(prior, z, theta))
+            cov = np.linalg.inv(printed._curvature(prior, batch, theta))
             pull = np.linalg.solve(prior.cov, theta - prior.mean)
             theta = theta + cov @ (z.T @ (y - expit(z @ theta)) - pull)
         return printed.Gaussian(theta, cov)
@@ -138,7 +138,7 @@ def test_going_back_over_rows_is_what_mends_many_coefficients_under_a_wide_prior
 
 
 def test_skew_stands_in_for_rows_that_have_left_the_window(monkeypatch):
-    monkeypatch.setattr(state, "_WINDOW_NUMBERS", 900)  # 150 rows
+    monkeypatch.setattr(state, "_WINDOW_NUMBERS", 1350)  # 150 rows
     model, stream = mb.BLR([0, 1], 0.3 * np.eye(2)), mb.example()[1]
     exact = mb.run_filter(model, stream, "grid")
     exact = exact["theta_mean"].values, standard_deviations(exact["theta_cov"].values)
@@ -154,8 +154,8 @@ def test_components_go_where_the_data_shift_more_than_the_prior_expects():
     for noise in (0, 0.5):
         theta = [0, 1] + np.random.default_rng(0).normal(size=(130, 1)) * [noise, 0]
         stream, online = mb.simulate_scores(130, 100, theta=theta, seed=0), mb.OnlineFilter(model)
-        for batch in stream.batches.each():
-            online.update(*batch)
+        for features, outcomes, _ in stream.batches.each():
+            online.update(features, outcomes)
         counts.append(len(online.components.mean))
     assert 3 * counts[0] < counts[1]
     assert error_against_grid(model, stream) < 0.03
@@ -186,7 +186,7 @@ def test_default_tends_to_exact_as_the_prior_narrows(stream):
 @pytest.mark.parametrize("method", SETTINGS.values(), ids=SETTINGS)
 def test_stepping_equals_a_whole_run(model, stream, method):
     whole, online = mb.run_filter(model, stream, method), mb.OnlineFilter(model, method)
-    for t, rows in enumerate(map(slice, stream.batches.offsets, stream.batches.offsets[1:])):
+    for t, rows in enumerate(map(slice, stream.batches.bounds, stream.batches.bounds[1:])):
         np.testing.assert_allclose(online.predict(stream.features[rows]), whole["risk"][rows])
         log_evidence = online.update(stream.features[rows], stream.outcomes[rows])
         found = [log_evidence, online.shift_prob, online.mean, online.cov]

@@ -47,7 +47,7 @@ MONTHS = pd.Categorical(["Jan", "Feb", "Feb"], ["Jan", "Feb"], ordered=True)
         (lambda: mb.run_filter(*mb.example(), "grid", particles=9), "particles does not apply"),
         (lambda: mb.run_filter(*mb.example(), "smc", max_work=9), "max_work does not apply"),
         (lambda: mb.smooth(*mb.example(), "grid", paths=9), "paths does not apply"),
-        (lambda: mb.run_filter(SERIES_MODEL, mb.example()[1]), "must be a MarBLR"),
+        (lambda: mb.run_filter(SERIES_MODEL, mb.example()[1]), "must be a DynamicLogistic"),
     ],
 )
 def test_bad_input_is_named(build, message):
@@ -102,7 +102,7 @@ def test_a_subclass_that_only_fills_in_the_numbers_is_welcome(stream):
 def test_batches_are_sorted_and_rows_keep_their_order():
     stream = mb.Stream(ROWS, [1, 0, 0], ["b", "a", "b"])
     assert stream.labels.tolist() == ["a", "b"]
-    assert stream.batches.offsets.tolist() == [0, 1, 3]
+    assert stream.batches.bounds.tolist() == [0, 1, 3]
     assert stream.to_input_order(stream.batches.features).tolist() == ROWS.tolist()
     assert stream.prefix(1).features.tolist() == [[1, -1]]
 

@@ -4,7 +4,7 @@ import pytest
 from scipy import integrate, stats
 from scipy.special import log_expit
 
-from marblr.inference.logistic.exact.samplers.gibbs import draw_polya_gamma
+from marblr.inference.logistic.exact.samplers.polyagamma import draw_polya_gamma
 from marblr.inference.logistic.mixture.logitnormal import CURVATURE, LOG_MASS, SLOPE, tilt
 from marblr.support import fastmath
 
@@ -13,7 +13,7 @@ from marblr.support import fastmath
 def tilted(mean, variance, sign):
     lanes = np.zeros((8, 1))
     lanes[0], lanes[1], lanes[2] = mean, variance, sign
-    tilt(lanes, 1, False)
+    tilt(lanes, 1)
     return lanes[LOG_MASS, 0], lanes[SLOPE, 0], lanes[CURVATURE, 0]
 
 
@@ -50,18 +50,22 @@ def test_one_row_update_matches_quadrature(variance):
 
 
 @pytest.mark.parametrize("z", [0, 2.5, 99, 200, -1000, 1e6])
-def test_polya_gamma_draws_have_the_exact_moments(z):
-    draws = draw_polya_gamma(np.full(40_000, float(z)), np.random.default_rng(1))
+@pytest.mark.parametrize("h", [1, 0.3, 2, 3, 7.5, 60, 1e6])
+def test_polya_gamma_draws_have_the_exact_moments(h, z):
+    n = 600_000 if (h, z) == (3, 2.5) else 30_000  # enough to see polyagamma's own bias there
+    draws = draw_polya_gamma(np.full(n, float(h)), np.full(n, float(z)), np.random.default_rng(1))
     size, half = abs(z), np.tanh(abs(z) / 2)
     mean = half / (2 * size) if z else 1 / 4
     variance = (2 * half - size * (1 - half**2)) / (4 * size**3) if z else 1 / 24
-    for values, expected in ((draws, mean), ((draws - mean) ** 2, variance)):
+    for values, expected in ((draws, h * mean), ((draws - h * mean) ** 2, h * variance)):
         assert abs(values.mean() - expected) < 4 * stats.sem(values)
 
 
 def test_polya_gamma_survives_absurd_logits_and_refuses_nan():
     rng = np.random.default_rng(0)
-    assert draw_polya_gamma(np.array([1e200]), rng) * 1e200 == pytest.approx(0.5, rel=1e-4)
+    assert draw_polya_gamma(np.ones(1), np.array([1e200]), rng) * 1e200 == pytest.approx(
+        0.5, rel=1e-4
+    )
     for bad in (np.nan, np.inf):
         with pytest.raises(ValueError, match="not finite"):
-            draw_polya_gamma(np.array([0, bad]), rng)
+            draw_polya_gamma(np.ones(2), np.array([0, bad]), rng)

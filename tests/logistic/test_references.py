@@ -189,7 +189,7 @@ def test_thinning_keeps_every_nth_draw(model, stream):
 def test_the_last_batch_can_be_kept_alone(stream, delta2):
     model = mb.MarBLR([0, 1], np.eye(2), 0.4, delta2)
     whole, last = (mb.sample(model, stream, 200, 1, 0, last_only=only) for only in (False, True))
-    posterior = whole["posterior"].to_dataset()
+    posterior = whole["posterior"].to_dataset().drop_vars("increment")
     xr.testing.assert_equal(posterior.isel(batch=[-1]), last["posterior"].to_dataset())
     np.testing.assert_array_equal(last["sample_stats"]["n_shifts"], posterior["shift"].sum("batch"))
     assert posterior["shift"].any()

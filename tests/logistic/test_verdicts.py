@@ -101,7 +101,7 @@ def skewed():
 def test_an_outsider_may_give_the_shape_of_its_posterior(skewed):
     model, stream, exact = skewed
     online, mixtures = mb.OnlineFilter(model), []
-    for batch in stream.batches.each():
+    for *batch, _ in stream.batches.each():
         online.update(*batch)
         mixtures.append(online.mixture)
     rng, draws = np.random.default_rng(0), []

@@ -24,9 +24,9 @@ def exact_log_evidence(model, stream, points=None):
     mass /= mass.sum()
     jump = np.exp(-((axis[:, None] - axis) ** 2) / (2 * model.delta2 or 1e-300))
     jump /= jump[len(axis) // 2].sum()
-    features, outcomes, offsets = stream.batches
+    features, outcomes, _, _, bounds = stream.batches
     evidence = []
-    for start, end in pairwise(offsets):
+    for start, end in pairwise(bounds):
         risk = expit(theta @ (features[start:end].T * (2 * outcomes[start:end] - 1)))
         mass = mass * risk.prod(axis=-1)
         evidence.append(mass.sum())
@@ -87,8 +87,8 @@ def test_the_plain_mean_of_the_features_is_not_a_valid_r():
 
 
 def theorem_10_written_out(model, stream, edges, fits, kept, as_printed=False):
-    features, _, offsets = stream.batches
-    d, s, rows = model.d, len(kept), offsets[edges]
+    features, *_, bounds = stream.batches
+    d, s, rows = model.d, len(kept), bounds[edges]
     r2 = max(np.linalg.eigvalsh(z.T @ z / len(z))[-1] for z in np.split(features, rows[1:-1]))
     load = r2 / 4 * np.trace(model.sigma_init) / d * np.diff(rows[[*kept, -1]])
     steps = np.diff([model.theta_init, *fits[kept]], axis=0)

@@ -11,8 +11,8 @@ import pytest
 from sklearn.base import clone
 
 import marblr as mb
-from marblr.revision.bank import favoured_prior
 from marblr.revision.estimator import RevisedClassifier
+from marblr.revision.priors import favoured_prior
 
 MODELS = {
     "BLR": mb.BLR([0, 1], np.eye(2)),
@@ -24,9 +24,9 @@ STORED = Path(__file__).parent / "stored"
 
 
 def step(reviser, stream, batches=slice(None)):
-    features, outcomes, offsets = stream.batches
+    features, outcomes, _, _, bounds = stream.batches
     risks = []
-    for first, stop in list(pairwise(offsets))[batches]:
+    for first, stop in list(pairwise(bounds))[batches]:
         risks.append(reviser.predict(features[first:stop]))
         reviser.update(features[first:stop], outcomes[first:stop])
     return np.concatenate(risks)
@@ -112,7 +112,7 @@ def test_a_damaged_or_newer_file_is_refused(tmp_path):
     for damaged, message in [
         (text[:500], "cannot be opened"),
         ("[1]", "cannot be opened"),
-        (text.replace('"version": 1', '"version": 3'), "upgrade"),
+        (text.replace('"version": 1', '"version": 4'), "upgrade"),
         (text.replace('"columns": [0,', '"columns": [99,'), "cannot be opened"),
         (text.replace('"trust"', '"other"'), "lacks 'trust'"),
     ]:

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from marblr.inference.logistic import quantiles
 from marblr.inference.logistic.protocol import Filter, step_through
 from marblr.inference.logistic.results import (
+    ANSWERS,
     LEVELS,
     NORMAL_SCORES,
     label_results,
@@ -21,14 +22,12 @@ from marblr.inference.logistic.results import (
 from marblr.models.stream import Stream
 from marblr.support.arrays import Floats, finite_array
 
-_NAMES = ("theta_mean", "theta_cov", "shift_prob", "log_evidence", "risk", "theta_quantile")
-
 
 @dataclass(frozen=True)
 class Moments:
     """A filter's answers, computed elsewhere, in the shapes that `run_filter` returns.
 
-    The posterior is taken as Gaussian unless one of the last three says otherwise.
+    The posterior is taken as Gaussian unless `theta_quantile`, `draws` or `mixtures` is given.
 
     Attributes:
         theta_quantile: (batch, coef, level), at `levels`. The default levels are `run_filter`'s.
@@ -45,6 +44,7 @@ class Moments:
     theta_quantile: ArrayLike | None = None
     draws: ArrayLike | None = None
     mixtures: Sequence[Sequence[ArrayLike]] | None = None
+    passing_prob: ArrayLike | None = None
 
 
 def record(online: Filter, stream: Stream) -> xr.Dataset:
@@ -55,7 +55,8 @@ def record(online: Filter, stream: Stream) -> xr.Dataset:
         seconds += time.perf_counter() - start
         found["risk"].extend(risk)
         found["log_evidence"].append(log_evidence)
-        found["shift_prob"].append(getattr(online, "shift_prob", None))
+        for name in ("shift_prob", "passing_prob"):
+            found[name].append(getattr(online, name, None))
         found["theta_mean"].append(np.array(online.mean))
         found["theta_cov"].append(np.array(online.cov))
         if (mixture := getattr(online, "mixture", None)) is not None:
@@ -77,7 +78,7 @@ def label_answers(answers: Moments | xr.Dataset, stream: Stream) -> xr.Dataset:
     if isinstance(answers, xr.Dataset):
         if answers.attrs.get("smoothed"):
             raise ValueError("the result of smooth uses later batches, so it is not a filter's")
-        known: dict[str, Any] = {name: answers[name].values for name in _NAMES if name in answers}
+        known: dict[str, Any] = {name: answers[name].values for name in ANSWERS if name in answers}
         if not {"theta_mean", "theta_cov"} <= known.keys():
             raise ValueError("a Dataset of answers must hold theta_mean and theta_cov")
         if answers.attrs.get("gaussian"):
@@ -87,8 +88,8 @@ def label_answers(answers: Moments | xr.Dataset, stream: Stream) -> xr.Dataset:
     shapes = {"theta_mean": (t, d), "theta_cov": (t, d, d), "risk": (stream.n_rows,)}
     arrays = {
         name: _checked(name, given, shapes.get(name, (t,)))
-        for name in _NAMES[:-1]
-        if (given := getattr(answers, name)) is not None
+        for name in ANSWERS
+        if name != "theta_quantile" and (given := getattr(answers, name)) is not None
     }
     sd, shape = _proper_sd(arrays["theta_cov"], stream), _shape_of(answers)
     gaussian = arrays["theta_mean"][..., None] + sd[..., None] * NORMAL_SCORES
@@ -111,7 +112,7 @@ def _checked(name: str, given: ArrayLike, shape: tuple[int, ...]) -> Floats:
     values = finite_array(name, given, len(shape))
     if values.shape != shape:
         raise ValueError(f"{name} must have shape {shape}, but has {values.shape}")
-    if name in ("risk", "shift_prob") and (abs(values - 0.5) > 0.5 + 1e-9).any():
+    if name in ("risk", "shift_prob", "passing_prob") and (abs(values - 0.5) > 0.5 + 1e-9).any():
         raise ValueError(f"{name} must lie in [0, 1]")
     return values
 

@@ -65,6 +65,21 @@ def _of_mixtures(mixtures: Sequence[Sequence[ArrayLike]]) -> Floats:
     return interpolate(NORMAL_SCORES, ndtri(np.maximum.accumulate(cdf, axis=-1)), values)
 
 
+def of_average(members: Floats, chances: Floats) -> Floats:
+    """From members' quantiles (member, batch, coef, level), and their chances (batch, member)."""
+    found = np.empty(members.shape[1:])
+    for t, j in np.ndindex(found.shape[:2]):
+        held = chances[t] > 1e-7
+        own = members[held, t, j]
+        values = np.unique(own)
+        # Past its last quantile, each member's tail goes on as a Gaussian's.
+        reach = 20 * (own[:, [1, -1]] - own[:, [0, -2]]) * [-1, 1]
+        extended = np.column_stack([own[:, 0] + reach[:, 0], own, own[:, -1] + reach[:, 1]])
+        scores = [np.interp(values, each, [-5, *NORMAL_SCORES, 5]) for each in extended]
+        found[t, j] = np.interp(NORMAL_SCORES, ndtri(chances[t, held] @ ndtr(scores)), values)
+    return found
+
+
 def interpolate(x: Floats, known_x: Floats, known_y: Floats) -> Floats:
     """np.interp along the last axis of stacked curves, continuing straight past their ends."""
     known_x, known_y = np.broadcast_arrays(known_x, known_y)

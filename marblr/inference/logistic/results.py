@@ -15,14 +15,18 @@ NORMAL_SCORES = np.linspace(-3, 3, 61)
 LEVELS: Floats = ndtr(NORMAL_SCORES)
 
 _ALL = slice(None)
-_DIMENSIONS = {
+DIMENSIONS = {
     "theta_mean": ("batch", "coef"),
     "theta_cov": ("batch", "coef", "coef2"),
     "theta_quantile": ("batch", "coef", "level"),
     "shift_prob": ("batch",),
+    "passing_prob": ("batch",),
+    "model_prob": ("batch", "model"),
     "log_evidence": ("batch",),
     "risk": ("row",),
 }
+# What any filter may give, and be judged on.
+ANSWERS = tuple(name for name in DIMENSIONS if name != "model_prob")
 
 
 def label_results(
@@ -36,7 +40,7 @@ def label_results(
     """
     variables = {}
     for name, values in arrays.items():
-        dims = _DIMENSIONS[name.removesuffix("_se").removesuffix("_runs")]
+        dims = DIMENSIONS[name.removesuffix("_se").removesuffix("_runs")]
         if name.endswith("_runs"):
             dims = (*dims, "run")
         variables[name] = (dims, values)
@@ -44,6 +48,8 @@ def label_results(
     coords: dict[str, Any] = {"batch": stream.labels[at], "coef": names, "coef2": names}
     if "theta_quantile" in arrays:
         coords["level"] = LEVELS
+    if "model_prob" in arrays:
+        coords["model"] = np.arange(arrays["model_prob"].shape[1])
     return xr.Dataset(variables, coords, attrs)
 
 

@@ -18,7 +18,9 @@ from scipy.special import eval_sh_legendre
 from marblr.inference.logistic.filtering import run_filter
 from marblr.inference.logistic.results import NORMAL_SCORES, standard_deviations
 from marblr.inference.logistic.sampling import METHODS, sample
-from marblr.models.logistic import MarBLR, Simulation, batches_of, log_likelihood
+from marblr.models.average import Model, check_problem
+from marblr.models.likelihood import row_log_likelihoods
+from marblr.models.logistic import Simulation
 from marblr.models.stream import Stream
 from marblr.support.arrays import Floats, Rng, count_at_least
 from marblr.validation.checks.outcomes import Outcome
@@ -27,10 +29,11 @@ from marblr.validation.comparison.contenders import (
     contender_name,
     name_contenders,
     run_contender,
+    why_not,
 )
 from marblr.validation.runner.runner import Runner
 
-type DrawFunction = Callable[[MarBLR, Stream, Rng], xr.DataTree]
+type DrawFunction = Callable[[Model, Stream, Rng], xr.DataTree]
 
 _DRAWS = 100
 _DEGREES = np.arange(1, 5)
@@ -72,7 +75,7 @@ class Calibration:
 
 
 def calibrate(
-    model: MarBLR,
+    model: Model,
     design: Stream,
     method: Contender = "default",
     *,
@@ -90,13 +93,20 @@ def calibrate(
         sampler: in place of `method`, a function of (model, stream, rng) that returns nearly
             independent draws as `sample` does.
     """
-    batches_of(model, design)
+    check_problem(model, design)
+    if model.beta or design.has_weights:
+        raise ValueError(
+            f"calibration does not apply to {'β above 0' if model.beta else 'weights'}: "
+            "no simulated data have that posterior. Use compare"
+        )
     count_at_least("replicates", replicates, 20)
     name = contender_name(sampler or method)
     if sampler is None and isinstance(method, str) and method in METHODS:
         sampler = partial(_own_draws, method)
     elif sampler is None and name not in ("grid", "smc"):
         name_contenders(method)
+        if reason := why_not(method, model):
+            raise ValueError(reason)
     task = partial(_rank_sampler, sampler) if sampler else partial(_rank_filter, method)
     study = (runner or Runner()).run(
         task, {name: (model, design)}, replicates=replicates, seed=seed, label=f"calibrating {name}"
@@ -104,7 +114,7 @@ def calibrate(
     return Calibration(name, study.results.drop(columns=["setting", "replicate"]), study.failures)
 
 
-def _own_draws(method: str, model: MarBLR, stream: Stream, rng: Rng) -> xr.DataTree:
+def _own_draws(method: str, model: Model, stream: Stream, rng: Rng) -> xr.DataTree:
     thin, warmup = 3 if method == "default" else 8, 300 if method == "pymc" else 50
     return sample(
         model, stream, _DRAWS, 1, rng, method, warmup=warmup, thin=thin, cores=1, progress=False
@@ -112,28 +122,36 @@ def _own_draws(method: str, model: MarBLR, stream: Stream, rng: Rng) -> xr.DataT
 
 
 def _rank_sampler(
-    sampler: DrawFunction, setting: tuple[MarBLR, Stream], seed: np.random.SeedSequence
+    sampler: DrawFunction, setting: tuple[Model, Stream], seed: np.random.SeedSequence
 ) -> pd.DataFrame:
     (model, design), rng = setting, np.random.default_rng(seed)
-    stream, true_theta, true_shift = model.simulate(design, seed=rng)
-    posterior = sampler(model, stream, rng)["posterior"].to_dataset()
+    truth = model.simulate(design, seed=rng)
+    posterior = sampler(model, truth.stream, rng)["posterior"].to_dataset()
     draws = posterior.sizes["chain"] * posterior.sizes["draw"]
-    drawn = posterior["theta"].values.reshape(draws, -1, model.d)
-    theta = np.concatenate([[true_theta], np.broadcast_to(drawn, (draws, *true_theta.shape))])
-    logits = np.einsum("ij,nij->ni", stream.features, theta[:, stream.batch_index])
-    quantities = dict(zip(stream.coef_names, theta[:, -1].T, strict=True))
-    quantities["log likelihood"] = log_likelihood(stream.outcomes, logits).sum(axis=1)
+
+    def truth_then_draws(name: str) -> Floats:
+        true = getattr(truth, name)
+        drawn = posterior[name].values.reshape(draws, -1, *true.shape[1:])
+        return np.concatenate([[true], np.broadcast_to(drawn, (draws, *true.shape))])
+
+    phi = theta = truth_then_draws("theta")
+    quantities = dict(zip(design.coef_names, theta[:, -1].T, strict=True))
     if not model.is_static:
-        shift = np.vstack([true_shift, posterior["shift"].values.reshape(draws, -1)])
+        shift = truth_then_draws("shift")
         quantities["number of shifts"] = shift.sum(axis=1)
         # A shift that is reported at the wrong batch changes none of the above.
         moved = np.diff(theta, axis=1, prepend=theta[:, :1])
         quantities["size of shifts"] = (shift * np.linalg.norm(moved, axis=2)).sum(axis=1)
+    if "effect" in posterior:
+        phi = theta + (effect := truth_then_draws("effect"))
+        quantities["number of passing effects"] = truth_then_draws("passing").sum(axis=1)
+        quantities["size of passing effects"] = np.linalg.norm(effect, axis=2).sum(axis=1)
+    quantities["log likelihood"] = row_log_likelihoods(truth.stream, phi).sum(axis=1)
     return _ranks(quantities, rng)
 
 
 def _rank_filter(
-    method: Contender, setting: tuple[MarBLR, Stream], seed: np.random.SeedSequence
+    method: Contender, setting: tuple[Model, Stream], seed: np.random.SeedSequence
 ) -> pd.DataFrame:
     (model, design), rng = setting, np.random.default_rng(seed)
     truth = model.simulate(design, seed=rng)
@@ -149,15 +167,15 @@ def _rank_filter(
 
     rows = slice(None) if model.is_static else stream.batch_index == stream.n_batches - 1
     quantities = dict(zip(stream.coef_names, theta.T, strict=True))
-    logits = theta @ stream.features[rows].T
-    quantities["log likelihood"] = log_likelihood(stream.outcomes[rows], logits).sum(axis=1)
-    if not model.is_static and "shift_prob" in last:
-        shifted = rng.random(_DRAWS) < last["shift_prob"].item()
-        quantities["last shift"] = np.array([truth.shift[-1], *shifted])
+    quantities["log likelihood"] = row_log_likelihoods(stream, theta[:, None])[:, rows].sum(axis=1)
+    for name in ("passing",) if model.is_static else ("shift", "passing"):
+        if f"{name}_prob" in last:
+            fired = rng.random(_DRAWS) < last[f"{name}_prob"].item()
+            quantities[f"last {name}"] = np.array([getattr(truth, name)[-1], *fired])
     return _ranks(quantities, rng)
 
 
-def _filtered(method: Contender, model: MarBLR, truth: Simulation, rng: Rng) -> xr.Dataset:
+def _filtered(method: Contender, model: Model, truth: Simulation, rng: Rng) -> xr.Dataset:
     if isinstance(method, str) and method in ("grid", "smc"):
         options = {"particles": 512, "runs": 2, "cores": 1} if method == "smc" else {}
         return run_filter(model, truth.stream, method, seed=rng, progress=False, **options)

@@ -1,7 +1,7 @@
-"""The posterior of a short stream, by listing every pattern of shifts.
+"""The posterior of a short stream, by listing every pattern of shifts and passing effects.
 
 Each pattern's evidence is an integral over the prior, taken by randomised quasi-Monte Carlo. No
-recursion is involved, and nothing is shared with the references that are held to it.
+recursion is involved, and nothing but the model is shared with the references that are held to it.
 """
 
 from itertools import product
@@ -11,74 +11,91 @@ import xarray as xr
 from scipy.special import ndtri
 from scipy.stats import qmc
 
-from marblr.models.logistic import MarBLR, log_likelihood
+from marblr.models.likelihood import row_log_likelihoods
+from marblr.models.logistic import DynamicLogistic
 from marblr.models.stream import Stream
-from marblr.support.arrays import Floats, Rng, Seed
+from marblr.support.arrays import Floats, Ints, Rng, Seed
 from marblr.validation.checks.outcomes import Estimate, Estimates, chain_mean, mean_of_runs
 
-MAX_BATCHES = 8
+MAX_PATTERNS = 256
 _SCRAMBLES = 12
+_EFFECTS = "shift", "passing"
+_AVERAGED = "theta", "effect", *_EFFECTS
 
 
 def enumerate_shifts(
-    model: MarBLR, stream: Stream, *, points: int = 4096, seed: Seed = 0
+    model: DynamicLogistic, stream: Stream, *, points: int = 4096, seed: Seed = 0
 ) -> Estimates:
-    """Each pattern's probability, each batch's mean and shift probability, and the evidence."""
-    if stream.n_batches > MAX_BATCHES:
-        raise ValueError(f"enumeration takes at most {MAX_BATCHES} batches")
-    rng = np.random.default_rng(seed)
-    runs = [_integrate(model, stream, points, rng) for _ in range(_SCRAMBLES)]
+    """Each pattern's probability, each batch's means and probabilities, and the evidence."""
+    n, shifts, passing = stream.n_batches, len(model.shifts.chance), len(model.passing.chance)
+    if shifts ** (n - 1) * passing**n > MAX_PATTERNS:
+        raise ValueError(f"enumeration takes at most {MAX_PATTERNS} patterns: use fewer batches")
+    kinds = [[0], *[range(shifts)] * (n - 1), *[range(passing)] * n]
+    patterns, rng = np.array(list(product(*kinds))).reshape(-1, 2, n), np.random.default_rng(seed)
+    runs = [_integrate(model, stream, patterns, points, rng) for _ in range(_SCRAMBLES)]
     return {name: mean_of_runs(np.array([run[name] for run in runs])) for name in runs[0]}
 
 
 def estimates_from_draws(draws: xr.DataTree) -> Estimates:
     """The same quantities from `sample`, but for the evidence."""
     posterior = draws["posterior"].to_dataset()
-    theta, shift = posterior["theta"].values, posterior["shift"].values
-    series = _by_batch(np.moveaxis(theta, (2, 3), (0, 1)), np.moveaxis(shift, 2, 0))
-    for pattern in _patterns(shift.shape[2]):
-        # A pattern that is seldom drawn has no Monte Carlo error to speak of.
-        if (drawn := (shift == pattern).all(axis=2)).sum() >= 100:
-            series[_pattern_name(pattern)] = drawn
+    never = xr.zeros_like(posterior["shift"])
+    kinds = [
+        posterior.get(name, never) * (1 + posterior.get(f"{name}_kind", 0)) for name in _EFFECTS
+    ]
+    patterns = np.stack(kinds, axis=2)
+    moved = posterior.transpose(..., "chain", "draw")
+    series = _by_batch({name: moved[name].values for name in _AVERAGED if name in moved})
+    listed, counts = np.unique(
+        patterns.reshape(-1, *patterns.shape[2:]), axis=0, return_counts=True
+    )
+    # A pattern that is seldom drawn has no Monte Carlo error to speak of.
+    for pattern in listed[counts >= 100]:
+        series[_pattern_name(pattern)] = (patterns == pattern).all(axis=(2, 3))
     return {name: chain_mean(values) for name, values in series.items()}
 
 
 def estimates_from_smoother(smoothed: xr.Dataset) -> Estimates:
-    values = _by_batch(smoothed["theta_mean"].values, smoothed["shift_prob"].values)
+    names = {"theta": "theta_mean", "shift": "shift_prob", "passing": "passing_prob"}
+    values = _by_batch({k: smoothed[name].values for k, name in names.items() if name in smoothed})
     return {name: Estimate(float(value)) for name, value in values.items()}
 
 
-def _integrate(model: MarBLR, stream: Stream, points: int, rng: Rng) -> dict[str, Floats]:
-    n_batches, patterns = stream.n_batches, _patterns(stream.n_batches)
-    uniform = qmc.Sobol(n_batches * model.d, rng=rng).random(points).clip(1e-12)
-    steps = ndtri(uniform).reshape(points, n_batches, model.d) @ model.scale.T
+def _integrate(
+    model: DynamicLogistic, stream: Stream, patterns: Ints, points: int, rng: Rng
+) -> dict[str, Floats]:
+    shape = 1 + bool(model.passing), stream.n_batches, model.d
+    normal = ndtri(qmc.Sobol(int(np.prod(shape)), rng=rng).random(points).clip(1e-12)).reshape(
+        -1, *shape
+    )
     masses, totals = [], []
-    for pattern in patterns:
-        size = np.sqrt(model.delta2) * pattern
-        size[0] = 1
-        theta = model.theta_init + np.cumsum(size[:, None] * steps, axis=1)
-        logits = np.einsum("ij,nij->ni", stream.features, theta[:, stream.batch_index])
-        prior = np.where(pattern[1:], model.alpha, 1 - model.alpha).prod()
-        weight = prior * np.exp(log_likelihood(stream.outcomes, logits).sum(axis=1)) / points
+    for shift, passing in patterns:
+        roots = np.concatenate([[model.scale], model.shifts.root[shift[1:]]])
+        theta = model.theta_init + np.einsum("tij,ntj->nti", roots, normal[:, 0]).cumsum(axis=1)
+        effect = np.einsum("tij,ntj->nti", model.passing.root[passing], normal[:, -1])
+        prior = model.shifts.chance[shift[1:]].prod() * model.passing.chance[passing].prod()
+        fit = row_log_likelihoods(stream, theta + effect, model.beta).sum(axis=1)
+        weight = prior * np.exp(fit) / points
         masses.append(weight.sum())
-        totals.append(np.tensordot(weight, theta, 1))
+        totals.append([np.tensordot(weight, each, 1) for each in (theta, effect)])
     evidence = np.sum(masses)
     chances = np.array(masses) / evidence
+    means = *(np.sum(totals, axis=0) / evidence), *np.tensordot(chances, patterns > 0, 1)
     return (
-        _by_batch(np.sum(totals, axis=0) / evidence, chances @ patterns)
+        _by_batch(dict(zip(_AVERAGED, means, strict=True)))
         | dict(zip(map(_pattern_name, patterns), chances, strict=True))
         | {"log evidence": np.log(evidence)}
     )
 
 
-def _by_batch(theta: Floats, shift: Floats) -> dict[str, Floats]:
-    means = {f"theta[{t}, {j}]": theta[t, j] for t, j in np.ndindex(theta.shape[:2])}
-    return means | {f"shift[{t}]": shift[t] for t in range(1, len(shift))}
+def _by_batch(arrays: dict[str, Floats]) -> dict[str, Floats]:
+    """A quantity for each batch, and each coefficient. Any further axes stay as they are."""
+    return {
+        f"{name}{list(index)}": values[index]
+        for name, values in arrays.items()
+        for index in np.ndindex(values.shape[: 1 if name in _EFFECTS else 2])
+    }
 
 
-def _patterns(n_batches: int) -> Floats:
-    return np.array([(0, *rest) for rest in product((0, 1), repeat=n_batches - 1)], dtype=float)
-
-
-def _pattern_name(pattern: Floats) -> str:
-    return "pattern " + "".join(f"{fired:.0f}" for fired in pattern)
+def _pattern_name(pattern: Ints) -> str:
+    return "pattern " + "/".join("".join(map(str, kinds)) for kinds in pattern)

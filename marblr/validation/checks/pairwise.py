@@ -30,7 +30,7 @@ def pairwise_agreement(
 
 
 def last_batch_estimates(answer: xr.Dataset | xr.DataTree) -> Estimates:
-    """Each coefficient's mean and SD, the shift probability and, from a filter, the evidence."""
+    """Each coefficient's mean and SD, the last probabilities and, from a filter, the evidence."""
     if isinstance(answer, xr.DataTree):
         return _from_draws(answer["posterior"].to_dataset().isel(batch=-1, missing_dims="ignore"))
     if "run" not in answer.dims:
@@ -45,13 +45,16 @@ def _from_filter(result: xr.Dataset, suffix: str) -> dict[str, Floats]:
         "last shift": result["shift_prob" + suffix].values[-1],
         "log evidence": result["log_evidence" + suffix].values.sum(),
     }
+    if "passing_prob" in result:
+        values["last passing"] = result["passing_prob" + suffix].values[-1]
     for name, centre, sd in zip(result["coef"].values, mean, standard_deviations(cov), strict=True):
         values |= {f"mean of {name}": centre, f"SD of {name}": sd}
     return values
 
 
 def _from_draws(last: xr.Dataset) -> Estimates:
-    estimates = {"last shift": chain_mean(last["shift"].values)} if "shift" in last else {}
+    fired = [name for name in ("shift", "passing") if name in last]
+    estimates = {f"last {name}": chain_mean(last[name].values) for name in fired}
     for name in last["coef"].values:
         theta = last["theta"].sel(coef=name).values
         variance = chain_mean((theta - theta.mean()) ** 2)

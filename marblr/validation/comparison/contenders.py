@@ -1,20 +1,23 @@
-"""The filters under test: marblr's own, a user's class, or moments computed elsewhere."""
+"""The filters under test: marblr's own, a user's class, the default under another model,
+or moments computed elsewhere."""
 
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import xarray as xr
 
 from marblr.inference.logistic.answers import Moments, label_answers, record
-from marblr.inference.logistic.mixture.online import OnlineFilter
-from marblr.inference.logistic.mixture.settings import NAMED, FilterSettings
+from marblr.inference.logistic.averaging import online_filter
+from marblr.inference.logistic.mixture.settings import NAMED, FilterSettings, settings_for
 from marblr.inference.logistic.protocol import Filter
-from marblr.models.logistic import MarBLR
+from marblr.models.average import Model, members_of
+from marblr.models.logistic import Prior, beyond_marblr
+from marblr.models.program import Program
 from marblr.models.stream import Stream
 
-type Contender = str | FilterSettings | Callable[[MarBLR], Filter] | Moments | xr.Dataset
+type Contender = str | FilterSettings | Callable[[Any], Filter] | Model | Moments | xr.Dataset
 type Contenders = Mapping[str, Contender] | Iterable[Contender]
 
 
@@ -41,12 +44,25 @@ def name_contenders(filters: Contenders | Contender) -> dict[str, Contender]:
         raise ValueError("filters is empty")
     for name, each in named.items():
         known = each in NAMED if isinstance(each, str) else callable(each)
-        if not (known or isinstance(each, FilterSettings | Moments | xr.Dataset)):
+        if not (known or isinstance(each, FilterSettings | Prior | Moments | xr.Dataset)):
             raise ValueError(
-                f"filter {name!r} must be 'mixture', 'paper', FilterSettings, Moments, "
+                f"filter {name!r} must be 'mixture', 'paper', FilterSettings, Moments, a model, "
                 "or a class (not an instance) that is called with the model"
             )
     return named
+
+
+def why_not(contender: Contender, model: Model | Program) -> str:
+    """Why one of marblr's own filters does not apply to this model; empty if it does."""
+    if not isinstance(contender, str | FilterSettings):
+        return ""
+    if isinstance(model, Program):
+        return (
+            "marblr's filters do not apply to a Program; give a model whose filter is to be judged"
+        )
+    beyond = next(filter(None, map(beyond_marblr, members_of(model))), "")
+    printed = beyond and settings_for(contender).is_printed
+    return f"the printed filter does not apply to {beyond}" if printed else ""
 
 
 def contender_name(contender: object) -> str:
@@ -56,13 +72,15 @@ def contender_name(contender: object) -> str:
     return str(getattr(contender, "__name__", type(contender).__name__))
 
 
-def run_contender(contender: Contender, model: MarBLR, stream: Stream) -> Run:
+def run_contender(contender: Contender, model: Model | Program, stream: Stream) -> Run:
     """Run a filter. Whatever goes wrong inside it is recorded, so that others can go on."""
     try:
         if isinstance(contender, Moments | xr.Dataset):
             return Run(label_answers(contender, stream))
+        if isinstance(contender, Prior):
+            model, contender = contender, "mixture"
         if isinstance(contender, str | FilterSettings):
-            contender = partial(OnlineFilter, method=contender)
+            contender = cast(Callable[[Any], Filter], partial(online_filter, method=contender))
             record(contender(model), stream.prefix(1))  # so that compiling is not timed
         result = record(contender(model.lend()), stream)
         return Run(result, result.attrs["seconds"])

@@ -12,7 +12,7 @@ import xarray as xr
 from scipy.special import ndtr, ndtri
 
 from marblr.inference.logistic.quantiles import interpolate
-from marblr.inference.logistic.results import LEVELS, NORMAL_SCORES, standard_deviations
+from marblr.inference.logistic.results import ANSWERS, LEVELS, NORMAL_SCORES, standard_deviations
 from marblr.models.stream import Stream
 from marblr.support.arrays import Floats
 from marblr.validation.metrics import row_losses
@@ -21,7 +21,6 @@ type Arrays = dict[str, Floats]
 
 _INTERVAL = ndtri([0.025, 0.975])
 _LEVEL_WEIGHTS = np.diff([0, *(LEVELS[1:] + LEVELS[:-1]) / 2, 1])
-_VARIABLES = ("theta_mean", "theta_cov", "theta_quantile", "shift_prob", "log_evidence", "risk")
 _OF_RISKS = ("risk_error", "relative_risk_error", "log_loss", "exact_log_loss")
 # Risks nearer than this to 0 or 1 are not told apart in relative terms.
 _LEAST_RISK = 1e-4
@@ -36,7 +35,7 @@ def measure_errors(fast: xr.Dataset, exact: xr.Dataset, stream: Stream) -> xr.Da
     """
     if exact.sizes["batch"] < fast.sizes["batch"]:
         fast = fast.sel(batch=exact["batch"])
-    given = {name: fast[name].values for name in _VARIABLES if name in fast and name in exact}
+    given = {name: fast[name].values for name in ANSWERS if name in fast and name in exact}
     rows = np.isfinite(exact["risk"].values) if "risk" in given else np.zeros(stream.n_rows, bool)
     errors = _jackknife(partial(_errors, given, stream, rows), exact, list(given))
     coords = {dim: exact[dim].values for dim in ("batch", "coef")}
@@ -78,18 +77,24 @@ def _errors(fast: Arrays, stream: Stream, rows: np.ndarray, exact: Arrays) -> Ar
         ends = interpolate(_INTERVAL, NORMAL_SCORES, ours)
         errors["coverage"] = np.diff(ndtr(interpolate(ends, theirs, NORMAL_SCORES)))[..., 0]
         errors["wasserstein"] = np.abs(ours - theirs) @ _LEVEL_WEIGHTS / sd
-    for name in ("shift_prob", "log_evidence"):
+    for name in ("shift_prob", "passing_prob", "log_evidence"):
         if name in fast:
             errors[f"{name}_error"] = fast[name] - exact[name]
     if "log_evidence" in fast:
         errors["running_evidence_error"] = np.cumsum(errors["log_evidence_error"])
-    _, batch, sizes = np.unique(stream.batch_index[rows], return_inverse=True, return_counts=True)
+    batch = np.unique(stream.batch_index[rows], return_inverse=True)[1]
+    events, weights = (
+        each[rows] * stream.weights[rows] for each in (stream.outcomes, stream.trials)
+    )
+    sizes = np.bincount(batch, weights) + 1e-300
     if "risk" in fast:
-        given, right, outcomes = fast["risk"][rows], exact["risk"][rows], stream.outcomes[rows]
-        by_row = abs(given - right), np.minimum(right, 1 - right) + _LEAST_RISK
-        losses = row_losses(outcomes, given), row_losses(outcomes, right)
-        missed, size, *loss = (np.bincount(batch, each) / sizes for each in (*by_row, *losses))
-        errors |= dict(zip(_OF_RISKS, (missed, missed / size, *loss), strict=True))
+        given, right = fast["risk"][rows], exact["risk"][rows]
+        by_row = [weights * abs(given - right), weights * np.minimum(right, 1 - right)]
+        for risk in (given, right):
+            hit, miss = (row_losses(np.array(seen), risk) for seen in (1.0, 0.0))
+            by_row.append(events * hit + (weights - events) * miss)
+        missed, size, *loss = (np.bincount(batch, each) / sizes for each in by_row)
+        errors |= dict(zip(_OF_RISKS, (missed, missed / (size + _LEAST_RISK), *loss), strict=True))
 
     overall: dict[str, Callable[[Floats], object]] = {
         "log_evidence_error": np.sum,

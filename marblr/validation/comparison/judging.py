@@ -12,7 +12,12 @@ from marblr.validation.comparison.verdicts import Tolerance, Verdict, status_of
 
 # How many Monte Carlo errors a figure must lie beyond its tolerance, on either side.
 _MARGIN = 3
-_OPTIONAL = {"risk": "risks", "shift_prob": "shift probabilities", "log_evidence": "log evidence"}
+_OPTIONAL = {
+    "risk": "risks",
+    "shift_prob": "shift probabilities",
+    "passing_prob": "probabilities of passing effects",
+    "log_evidence": "log evidence",
+}
 
 
 class Limit(NamedTuple):
@@ -30,6 +35,7 @@ def limits(tolerance: Tolerance, errors: xr.Dataset) -> Iterator[Limit]:
     running = of.log_evidence * np.sqrt(np.maximum(seen / 25, 1))
     relative = "its risks are off by {} of their size"
     worst = "in the worst direction its "
+    passing = "its probability of a passing effect is off by {}"
     for limit in (
         ("average", "mean_error_overall", of.average_mean, "its means are {} SDs off on average"),
         ("mean", "mean_error", of.mean, "its mean is {} SDs off"),
@@ -41,6 +47,7 @@ def limits(tolerance: Tolerance, errors: xr.Dataset) -> Iterator[Limit]:
         ("risk", "relative_risk_error_overall", of.relative_risk, relative),
         ("risk", "relative_risk_error", 5 * of.relative_risk, relative),
         ("shift", "shift_prob_error", of.shift_prob, "its shift probability is off by {}"),
+        ("passing", "passing_prob_error", of.shift_prob, passing),
         ("evidence", "log_evidence_error", of.log_evidence, "its log evidence is off by {} nats"),
         ("evidence", "running_evidence_error", running, "its total log evidence is off by {} nats"),
     ):
@@ -83,7 +90,7 @@ def doubt_evidence(from_default: xr.Dataset, tolerance: Tolerance) -> Verdict | 
     return None
 
 
-def describe_scope(fast: xr.Dataset, errors: xr.Dataset) -> str:
+def describe_scope(fast: xr.Dataset, exact: xr.Dataset, errors: xr.Dataset) -> str:
     """What a verdict from these errors covers, and what it does not."""
     batches, total = errors.sizes["batch"], fast.sizes["batch"]
     covered = [words for name, words in _OPTIONAL.items() if f"{name}_error" in errors]
@@ -91,7 +98,7 @@ def describe_scope(fast: xr.Dataset, errors: xr.Dataset) -> str:
     left = [
         f"its {words} (which {'the reference' if name in fast else 'it'} does not give)"
         for name, words in _OPTIONAL.items()
-        if words not in covered
+        if words not in covered and (name != "passing_prob" or name in exact)
     ]
     left += ["the other batches"] * (batches < total)
     checked = ", ".join(["means", "covariances", *covered])

@@ -1,7 +1,8 @@
 """Fast filters beside an exact reference, like with like."""
 
 from dataclasses import asdict, dataclass
-from typing import Any, Self
+from functools import cache, cached_property
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -9,13 +10,23 @@ import xarray as xr
 
 from marblr.inference.logistic.answers import Moments
 from marblr.inference.logistic.filtering import run_filter
-from marblr.inference.logistic.mixture.settings import PAPER, from_paper_to_mixture
-from marblr.models.logistic import MarBLR, batches_of
+from marblr.inference.logistic.mixture.settings import MIXTURE, PAPER, from_paper_to_mixture
+from marblr.models.average import Model, check_problem
+from marblr.models.logistic import DynamicLogistic, MarBLR, beyond_marblr
+from marblr.models.program import Program
 from marblr.models.stream import Stream
 from marblr.support.arrays import Seed, number_within
 from marblr.support.text import with_error
+from marblr.validation.assessment import Assessment, assess
 from marblr.validation.comparison.checkpoints import choose_checkpoints
-from marblr.validation.comparison.contenders import Contenders, Run, name_contenders, run_contender
+from marblr.validation.comparison.contenders import (
+    Contender,
+    Contenders,
+    Run,
+    name_contenders,
+    run_contender,
+    why_not,
+)
 from marblr.validation.comparison.errors import measure_errors
 from marblr.validation.comparison.judging import describe_scope, doubt_evidence, judge
 from marblr.validation.comparison.references import METHODS, Plan, Reference, given_reference
@@ -31,6 +42,7 @@ MEASURES = {
     "wasserstein": ("Wasserstein distance (SDs)", 2),
     "risk_error": ("risk error", 2),
     "shift_prob_error": ("shift probability error", 2),
+    "passing_prob_error": ("passing probability error", 2),
     "log_evidence_error": ("log evidence error (total)", 2),
     "joint_mean_error": ("mean error, worst direction", 2),
     "joint_sd_ratio": ("SD factor, worst direction", 3),
@@ -60,7 +72,7 @@ class LogisticFindings:
             It is empty unless "paper" is among the filters.
     """
 
-    model: MarBLR
+    model: Model | Program
     stream: Stream
     reference: Reference
     tolerance: Tolerance
@@ -74,7 +86,7 @@ class LogisticFindings:
     @classmethod
     def measure(
         cls,
-        model: MarBLR,
+        model: Model | Program,
         stream: Stream,
         *,
         tolerance: Tolerance,
@@ -85,8 +97,15 @@ class LogisticFindings:
         effort: float | None = None,
     ) -> Self:
         """See `marblr.compare`."""
-        batches_of(model, stream)
-        contenders = name_contenders(filters)
+        if isinstance(model, Program):
+            model.to_pymc(stream)
+            if isinstance(reference, str) and reference in ("grid", "smc"):
+                raise ValueError(
+                    f"a Program is sampled by PyMC, so reference cannot be {reference!r}"
+                )
+        else:
+            check_problem(model, stream)
+        contenders, notes = _applicable(name_contenders(filters), model)
         efforts = (1, 3) if effort is None else (number_within("effort", effort, 0),)
         named = isinstance(reference, str) and reference in METHODS
         given = None if named else given_reference(reference, model, stream)
@@ -94,8 +113,17 @@ class LogisticFindings:
         results = {name: run.result for name, run in runs.items() if run.result is not None}
         own = {name: each for name, each in contenders.items() if isinstance(each, str)}
 
-        default = run_filter(model, stream, progress=progress)
-        checkpoints = choose_checkpoints(results.values(), default, stream, tolerance)
+        # Checkpoints go where the filters stray from this.
+        default = next((results[name] for name in results if own.get(name) == "mixture"), None)
+        if isinstance(model, Program):
+            if not results:
+                raise ValueError(f"no filter gave an answer: {next(iter(runs.values())).failure}")
+            default = next(iter(results.values()))
+        elif default is None:
+            default = run_filter(model, stream, progress=progress)
+        checkpoints = cache(
+            lambda: choose_checkpoints(results.values(), default, stream, tolerance)
+        )
         plan, rng = Plan(model, stream, default, checkpoints), np.random.default_rng(seed)
         method = reference if isinstance(reference, str) else ""
         for attempt in efforts:
@@ -115,22 +143,23 @@ class LogisticFindings:
             method = "mcmc" if method == "auto" and not exact.converged else exact.method
         for name, fast in results.items():
             verdict = verdicts[name]
-            if verdict.status == "agrees" and "log_evidence_error" not in errors[name]:
+            unchecked = "log_evidence_error" not in errors[name] and not isinstance(model, Program)
+            if verdict.status == "agrees" and unchecked:
                 from_default = measure_errors(fast, default, stream)
                 verdict = doubt_evidence(from_default, tolerance) or verdict
-            parts = [verdict.reason, describe_scope(fast, errors[name])]
+            parts = [verdict.reason, describe_scope(fast, exact.result, errors[name])]
             if verdict.status == "differs":
                 parts.append(_ADVICE.get(own.get(name, ""), _GENERAL_ADVICE))
             verdicts[name] = verdict._replace(reason=". ".join(parts))
 
-        regrets = {
-            name: type_i_regret(model, stream, fast["log_evidence"].values)
-            for name, fast in results.items()
-            if "log_evidence" in fast
-        }
-        has_paper = any(own.get(name) == "paper" for name in results)
-        attribution = attribute_error(model, stream, exact.result) if has_paper else pd.DataFrame()
-        notes = [f"{name}: {found}" for name, found in regrets.items() if found.breaches.size]
+        found = {name: _regret(model, stream, fast) for name, fast in results.items()}
+        regrets = {name: regret for name, regret in found.items() if regret}
+        notes += [f"{name}: {regret}" for name, regret in regrets.items() if regret.breaches.size]
+        if beyond := beyond_marblr(model):
+            notes.append(f"Regret is left out: its bounds do not apply to {beyond}.")
+        attribution = pd.DataFrame()
+        if any(own.get(name) == "paper" for name in results):
+            attribution = attribute_error(cast(Model, model), stream, exact.result, default)
         if any(fast.attrs["gaussian"] for fast in results.values()):
             notes.append("* assumes a Gaussian, as the filter gave no quantiles, draws or mixture.")
         return cls(
@@ -145,8 +174,12 @@ class LogisticFindings:
     @property
     def exact_regret(self) -> TypeIRegret | None:
         """Type I regret of the reference, if it gives the evidence."""
-        evidence = self.reference.result.get("log_evidence")
-        return None if evidence is None else type_i_regret(self.model, self.stream, evidence.values)
+        return _regret(self.model, self.stream, self.reference.result)
+
+    @cached_property
+    def assessment(self) -> Assessment | None:
+        """Whether the model itself fits, as `marblr.assess` says. A Program has none."""
+        return None if isinstance(self.model, Program) else assess(self.model, self.stream)
 
     @property
     def figures(self) -> pd.DataFrame:
@@ -168,6 +201,7 @@ class LogisticFindings:
                 heading: with_error(*figures.get(measure, (np.nan, 0)), digits)
                 + "*" * (measure in assumed)
                 for measure, (heading, digits) in MEASURES.items()
+                if measure != "passing_prob_error" or "passing_prob" in self.reference.result
             }
             columns[name] = {
                 "verdict": verdict.status,
@@ -190,10 +224,12 @@ class LogisticFindings:
             },
             "model": {
                 "name": type(model).__name__,
-                "theta_init": model.theta_init.tolist(),
-                "sigma_init": model.sigma_init.tolist(),
-                "alpha": model.alpha,
-                "delta2": model.delta2,
+                **model.to_dict(),
+                **(
+                    {"alpha": model.alpha, "delta2": model.delta2}
+                    if isinstance(model, MarBLR)
+                    else {}
+                ),
             },
             "reference": {
                 "method": reference.method,
@@ -242,7 +278,28 @@ class LogisticFindings:
         return xr.DataTree.from_dict({"/": xr.Dataset(attrs=_FORMAT), **groups})
 
 
-def attribute_error(model: MarBLR, stream: Stream, exact: xr.Dataset) -> pd.DataFrame:
+def _applicable(
+    contenders: dict[str, Contender], model: Model | Program
+) -> tuple[dict[str, Contender], list[str]]:
+    """Those that apply to the model, and a note on each of the others."""
+    reasons = {
+        name: reason for name, each in contenders.items() if (reason := why_not(each, model))
+    }
+    if len(reasons) == len(contenders):
+        raise ValueError(f"filters holds nothing to compare: {next(iter(reasons.values()))}")
+    kept = {name: each for name, each in contenders.items() if name not in reasons}
+    return kept, [f"{name} is left out: {reason}." for name, reason in reasons.items()]
+
+
+def _regret(model: Model | Program, stream: Stream, result: xr.Dataset) -> TypeIRegret | None:
+    if beyond_marblr(model) or "log_evidence" not in result:
+        return None
+    return type_i_regret(cast(DynamicLogistic, model), stream, result["log_evidence"].values)
+
+
+def attribute_error(
+    model: Model, stream: Stream, exact: xr.Dataset, default: xr.Dataset
+) -> pd.DataFrame:
     """Remove the printed filter's departures one by one, and see how much error each takes along.
 
     The shares add up to the printed filter's mean error. They depend on the order, and one is
@@ -251,7 +308,8 @@ def attribute_error(model: MarBLR, stream: Stream, exact: xr.Dataset) -> pd.Data
     steps = {"nothing": PAPER} | from_paper_to_mixture()
     rows = []
     for departure, settings in steps.items():
-        errors = measure_errors(run_filter(model, stream, settings)[_MOMENTS], exact, stream)
+        fast = default if settings == MIXTURE else run_filter(model, stream, settings)
+        errors = measure_errors(fast[_MOMENTS], exact, stream)
         left = errors["mean_error_overall"].item(), errors["mean_error_overall_se"].item()
         rows.append((departure, *left))
     table = pd.DataFrame(rows, columns=["removed", "error_left", "error_left_se"])

@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -9,9 +10,12 @@ import numpy as np
 import xarray as xr
 
 from marblr.inference.logistic.answers import Moments, label_answers
+from marblr.inference.logistic.averaging import average_filters
 from marblr.inference.logistic.exact.grid.solve import Grid, GridRefusal
 from marblr.inference.logistic.filtering import run_filter
-from marblr.models.logistic import MarBLR
+from marblr.models.average import Model, ModelAverage, members_of
+from marblr.models.logistic import DynamicLogistic
+from marblr.models.program import Program
 from marblr.models.stream import Stream
 from marblr.support.arrays import Ints, Rng
 from marblr.support.progress import progress_bar
@@ -45,10 +49,10 @@ class Reference(NamedTuple):
 class Plan(NamedTuple):
     """What a reference may know of the filters: where to look, and how much work to expect."""
 
-    model: MarBLR
+    model: Model | Program
     stream: Stream
     guess: xr.Dataset
-    checkpoints: Ints
+    checkpoints: Callable[[], Ints]
 
     def run(self, method: str, rng: Rng, effort: float, progress: bool) -> Reference:
         """`effort` scales the number of particles or draws."""
@@ -58,18 +62,17 @@ class Plan(NamedTuple):
         return reference._replace(seconds=time.perf_counter() - start, problem=problem)
 
     def _run(self, method: str, rng: Rng, effort: float, progress: bool) -> Reference:
-        model, stream, (smc, mcmc) = self.model, self.stream, self._work_of_samplers()
+        model, stream = self.model, self.stream
+        if isinstance(model, Program):
+            return self._from_mcmc(max(round(_DRAWS * effort), 4), rng, progress)
         if method == "grid":
             return _from_grid(run_filter(model, stream, "grid", progress=progress))
         if method == "auto":
-            allowed = max(_AFFORDABLE, min(smc, mcmc))
+            smc, mcmc = np.sum([self._work_of_samplers(each) for each in members_of(model)], axis=0)
+            # MCMC would need SMC for the members' evidence.
+            mcmc = np.inf if isinstance(model, ModelAverage) else mcmc
             with suppress(GridRefusal):
-                grid = Grid(model, stream, progress, 2 * allowed)
-                box = grid.box_around(
-                    self.guess["theta_mean"].values, self.guess["theta_cov"].values
-                )
-                if grid.least_work(box) <= allowed:
-                    return _from_grid(grid.solve(box=box))
+                return _from_grid(self._by_grid(model, max(_AFFORDABLE, min(smc, mcmc)), progress))
             method = "smc" if smc <= max(_AFFORDABLE, mcmc) else "mcmc"
         if method == "mcmc":
             return self._from_mcmc(max(round(_DRAWS * effort), 4), rng, progress)
@@ -79,11 +82,26 @@ class Plan(NamedTuple):
         )
         return _from_smc(found)
 
-    def _work_of_samplers(self) -> tuple[float, float]:
+    def _by_grid(self, model: Model, allowed: float, progress: bool) -> xr.Dataset:
+        grids = []
+        for member in members_of(model):
+            grid = Grid(member, self.stream, progress, 2 * allowed)
+            guess = self.guess if member is model else run_filter(member, self.stream)
+            grids.append(
+                (grid, grid.box_around(guess["theta_mean"].values, guess["theta_cov"].values))
+            )
+        if sum(grid.least_work(box) for grid, box in grids) > allowed:
+            raise GridRefusal("a sampler would be quicker")
+        results = [grid.solve(box=box) for grid, box in grids]
+        if isinstance(model, ModelAverage):
+            return average_filters(model, self.stream, results)
+        return results[0]
+
+    def _work_of_samplers(self, model: DynamicLogistic) -> tuple[float, float]:
         """Rough counts for SMC and MCMC on two cores, fitted to timings. Both reread the rows as d
         grows and after every shift, and pay for each shift's matrices."""
-        d, rows, batches = self.model.d, self.stream.n_rows, self.stream.n_batches
-        shifts, matrices = 0 if self.model.is_static else self.model.alpha * batches, (d + 4) ** 2
+        d, rows, batches = model.d, len(self.stream.batches.outcomes), self.stream.n_batches
+        shifts, matrices = 0 if model.is_static else model.alpha * batches, (d + 4) ** 2
         # While the logits are uncertain, SMC tempers each batch in and moves its particles slowly.
         gram = self.stream.features.T @ self.stream.features / rows
         spread = np.tensordot(self.guess["theta_cov"].values, gram).clip(max=100).mean()
@@ -93,13 +111,14 @@ class Plan(NamedTuple):
                 rows * min(1, 6 / shifts) * (3 + d) + 200 * matrices
             )
         draw = rows * (d + 2) * (15 if shifts else 1) + 800 * matrices * shifts
-        streams = (self.checkpoints + 1).sum() / batches
-        return _RUNS * _PARTICLES * particle / 2, _RUNS * (WARMUP + _DRAWS) * draw * streams / 2
+        streams = (self.checkpoints() + 1).sum() / batches
+        each = _RUNS / 2 * (3 if model.passing else 1) * (2 if model.beta else 1)
+        return each * _PARTICLES * particle, each * (WARMUP + _DRAWS) * draw * streams
 
     def _from_mcmc(self, draws: int, rng: Rng, progress: bool) -> Reference:
-        at = self.checkpoints
+        at = self.checkpoints()
         with progress_bar(int((at + 1).sum()), "MCMC", show=progress) as bar:
-            result, diagnoses = sample_at(
+            result, diagnoses, divergences = sample_at(
                 at, self.model, self.stream, draws, _RUNS, rng, bar.update
             )
         rhat, ess = np.max([d.rhat for d in diagnoses]), np.min([d.ess for d in diagnoses])
@@ -107,10 +126,12 @@ class Plan(NamedTuple):
             f"MCMC up to each of {len(at)} checkpoints, {_RUNS} chains of {draws:,} draws; "
             f"largest R-hat {rhat:.3f}, smallest ESS {ess:,.0f}"
         )
-        return Reference("mcmc", result, all(each.converged for each in diagnoses), description)
+        description += f", {divergences:,} divergences" * isinstance(self.model, Program)
+        converged = all(each.converged for each in diagnoses) and not divergences
+        return Reference("mcmc", result, converged, description)
 
 
-def given_reference(given: object, model: MarBLR, stream: Stream) -> Reference:
+def given_reference(given: object, model: Model | Program, stream: Stream) -> Reference:
     """The caller's own answers, once it is clear that they fit."""
     if isinstance(given, Reference):
         if given.problem != _digest(model, stream):
@@ -135,10 +156,12 @@ def given_reference(given: object, model: MarBLR, stream: Stream) -> Reference:
     return Reference("given", result, True, source)
 
 
-def _digest(model: MarBLR, stream: Stream) -> str:
-    prior = model.theta_init, model.sigma_init, np.array([model.alpha, model.delta2])
-    parts = *prior, stream.features, stream.outcomes, stream.batch_index
-    return hashlib.sha256(b"".join(part.tobytes() for part in parts)).hexdigest()
+def _digest(model: Model | Program, stream: Stream) -> str:
+    prior = id(model.build) if isinstance(model, Program) else model.to_dict()
+    parts = *stream.batches, stream.order
+    return hashlib.sha256(
+        b"".join([repr(prior).encode(), *(p.tobytes() for p in parts)])
+    ).hexdigest()
 
 
 def _from_grid(result: xr.Dataset) -> Reference:

@@ -20,7 +20,7 @@ class Tolerance:
         mean: the error of the mean at any batch, in any direction.
         sd_ratio: the factor by which an SD may be too large or too small, likewise.
         risk: the mean absolute error of any batch's risks.
-        shift_prob: the absolute error of any shift probability.
+        shift_prob: the absolute error of any probability of a shift or a passing effect.
         total_variation: between posteriors over run length and model, on average over time.
         kl: the KL divergence at any batch, in nats for each coefficient.
         relative_risk: the error of the risks as a share of the rarer outcome's chance, on

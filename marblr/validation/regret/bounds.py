@@ -44,31 +44,33 @@ def theorem_5(
 class Exposure(NamedTuple):
     """All that the Type I bounds need to know of the features, for each of several horizons."""
 
-    rows: Ints
+    rows: Floats
     batches: Ints
     total: Floats  # ΣG_t
     late: Floats  # Σ(t−1)G_t / (T−1), which weights a batch by the shifts that may precede it
 
     @classmethod
     def after_each_batch(cls, stream: Stream) -> "Exposure":
-        features, _, offsets = stream.batches
-        grams = gram_matrices(features, offsets)
+        features, _, weights, _, bounds = stream.batches
+        grams = gram_matrices(features, weights, bounds)
         earlier = np.arange(stream.n_batches)[:, None, None]
         late = np.cumsum(earlier * grams, axis=0) / np.maximum(earlier, 1)
-        return cls(offsets[1:], earlier.ravel() + 1, np.cumsum(grams, axis=0), late)
+        rows = np.cumsum(weights)[bounds[1:] - 1]
+        return cls(rows, earlier.ravel() + 1, np.cumsum(grams, axis=0), late)
 
     @classmethod
     def at_the_end(cls, stream: Stream) -> "Exposure":
         z, lateness = stream.features, stream.batch_index / max(stream.n_batches - 1, 1)
-        horizon = np.array([[stream.n_rows], [stream.n_batches]])
-        return cls(horizon[0], horizon[1], (z.T @ z)[None], ((z.T * lateness) @ z)[None])
+        weights = stream.trials * stream.weights
+        total, late = (((z.T * weights * each) @ z)[None] for each in (1, lateness))
+        return cls(weights.sum(keepdims=True), np.array([stream.n_batches]), total, late)
 
     def valid_r2(self, model: MarBLR) -> Floats:
         """An R² for which Theorem 5 holds. With shifts, the mean of zz' alone is too small."""
         largest = _largest_eigenvalue(self.total)
         if not model.is_static:
             largest = np.maximum(largest, 2 * _largest_eigenvalue(self.late))
-        return largest / self.rows
+        return largest / np.maximum(self.rows, 1e-300)
 
     def bound(self, model: MarBLR, form: Form = "log-det") -> Floats:
         """The Type I bound at each horizon."""
@@ -86,7 +88,7 @@ class Segments(NamedTuple):
 
     fits: Floats
     grams: Floats
-    rows: Ints
+    rows: Floats
     batches: Ints
 
     def valid_r2(self) -> float:
@@ -135,9 +137,12 @@ def theorem_10(model: MarBLR, segments: Segments, form: Form) -> tuple[float, li
     return float(least[m]), path[::-1]
 
 
-def gram_matrices(features: Floats, offsets: Ints) -> Floats:
-    """Σ zz' over the rows between each pair of offsets, as (len(offsets) − 1, d, d)."""
-    sums = [np.add.reduceat(features * column[:, None], offsets[:-1]) for column in features.T]
+def gram_matrices(features: Floats, weights: Floats, bounds: Ints) -> Floats:
+    """Σ weight zz' over the rows between each pair of bounds, as (len(bounds) − 1, d, d)."""
+    sums = [
+        np.add.reduceat(features * (weights * column)[:, None], bounds[:-1])
+        for column in features.T
+    ]
     return np.stack(sums, axis=1)
 
 

@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from marblr.models.logistic import MarBLR, batches_of, log_likelihood
+from marblr.models.likelihood import log_likelihood
+from marblr.models.logistic import DynamicLogistic, as_marblr, batches_of
 from marblr.models.stream import Stream
 from marblr.support.arrays import Floats, Ints, finite_array
 from marblr.validation.fitting import maximum_likelihood
@@ -42,7 +43,7 @@ class TypeIRegret:
         bound: the log-determinant bound, which is never above `theorem_5`.
         theorem_5: the paper's bound, with c = 1/4 and the R² in `r2`.
         r2: an R² that is valid for the rows so far.
-        rows: the number of rows so far.
+        rows: the number of rows so far, counted with their trials and weights.
     """
 
     labels: NDArray[Any]
@@ -50,7 +51,7 @@ class TypeIRegret:
     bound: Floats
     theorem_5: Floats
     r2: Floats
-    rows: Ints
+    rows: Floats
 
     @property
     def average(self) -> float:
@@ -118,10 +119,12 @@ class TypeIIRegret:
         )
 
 
-def type_i_regret(model: MarBLR, stream: Stream, log_evidence: ArrayLike) -> TypeIRegret:
+def type_i_regret(model: DynamicLogistic, stream: Stream, log_evidence: ArrayLike) -> TypeIRegret:
     """Regret against θ_init after every batch, given the `log_evidence` of `run_filter`."""
-    features, outcomes, offsets = batches_of(model, stream)
-    locked = np.add.reduceat(log_likelihood(outcomes, features @ model.theta_init), offsets[:-1])
+    model = as_marblr(model, "the regret bound")
+    features, outcomes, weights, offset, bounds = batches_of(model, stream)
+    by_row = weights * log_likelihood(outcomes, offset + features @ model.theta_init)
+    locked = np.add.reduceat(by_row, bounds[:-1])
     exposure = Exposure.after_each_batch(stream)
     r2 = exposure.valid_r2(model)
     return TypeIRegret(
@@ -135,16 +138,19 @@ def type_i_regret(model: MarBLR, stream: Stream, log_evidence: ArrayLike) -> Typ
 
 
 def type_ii_regret(
-    model: MarBLR, stream: Stream, log_evidence: ArrayLike, shifts: ArrayLike = ()
+    model: DynamicLogistic, stream: Stream, log_evidence: ArrayLike, shifts: ArrayLike = ()
 ) -> TypeIIRegret:
     """Regret against an oracle that refits at `shifts`, the positions of batches from 0."""
-    features, outcomes, offsets = batches_of(model, stream)
+    model = as_marblr(model, "the regret bound")
+    features, outcomes, weights, offset, bounds = batches_of(model, stream)
     loss = -_per_batch(log_evidence, stream).sum()
     edges = _segment_edges(shifts, stream.n_batches)
     fits = []
     for first, end in pairwise(edges):
-        rows = slice(offsets[first], offsets[end])
-        fit = maximum_likelihood(features[rows], outcomes[rows], model.theta_init)
+        rows = slice(bounds[first], bounds[end])
+        fit = maximum_likelihood(
+            features[rows], outcomes[rows], model.theta_init, weights[rows], offset[rows]
+        )
         if fit is None:
             cause = "separated by the features" if np.ptp(outcomes[rows]) else "all alike"
             span = " to ".join(dict.fromkeys(map(str, stream.labels[[first, end - 1]])))
@@ -153,12 +159,15 @@ def type_ii_regret(
                 f"whose outcomes are {cause}"
             )
         fits.append(fit)
-        loss += log_likelihood(outcomes[rows], features[rows] @ fit).sum()
+        logits = offset[rows] + features[rows] @ fit
+        loss += (weights[rows] * log_likelihood(outcomes[rows], logits)).sum()
 
-    grams = gram_matrices(features, offsets[edges])
-    segments = Segments(np.array(fits), grams, np.diff(offsets[edges]), np.diff(edges))
+    grams = gram_matrices(features, weights, bounds[edges])
+    segments = Segments(
+        np.array(fits), grams, np.add.reduceat(weights, bounds[edges[:-1]]), np.diff(edges)
+    )
     if model.is_static:
-        pooled = maximum_likelihood(features, outcomes, model.theta_init)
+        pooled = maximum_likelihood(features, outcomes, model.theta_init, weights, offset)
         if pooled is None:
             return TypeIIRegret(undefined="there is no finite fit on the whole stream")
         bound, path = theorem_7(model, segments, pooled, "log-det"), [0]
@@ -166,7 +175,7 @@ def type_ii_regret(
     else:
         bound, _ = theorem_10(model, segments, "log-det")
         theorem, path = theorem_10(model, segments, "theorem")
-    average = max(0.0, float(loss / stream.n_rows))
+    average = max(0.0, float(loss / weights.sum()))
     followed = tuple(edges[path][1:].tolist())
     return TypeIIRegret(float(loss), average, bound, theorem, followed, segments.fits)
 

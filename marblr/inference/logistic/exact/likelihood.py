@@ -1,6 +1,6 @@
-"""The likelihood in coordinates u where the prior is N(0, I) and a shift is N(0, δ²I).
+"""The likelihood in coordinates u where the prior is N(0, I).
 
-θ = θ_init + A u for any A with AA' = Σ_init, so a row's logit is z'θ_init + (A'z)'u.
+θ = θ_init + A u for any A with AA' = Σ_init, so a row's logit is offset + z'θ_init + (A'z)'u.
 All the exact references work in these coordinates.
 """
 
@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marblr.models.logistic import MarBLR, batches_of
+from marblr.models.likelihood import row_terms
+from marblr.models.logistic import DynamicLogistic, batches_of
 from marblr.models.stream import Stream
-from marblr.support.arrays import Floats
+from marblr.support.arrays import Floats, Ints
 from marblr.support.compiled import inner_kernel, kernel, subroutine
 from marblr.support.fastmath import exp, log
 from marblr.support.progress import short_calls
@@ -25,12 +26,21 @@ class Rows(NamedTuple):
     columns: Floats  # (coef, row)
     base: Floats  # (row,): the logit at u = 0
     sign: Floats  # (row,): +1 for an event, −1 for none
+    weight: Floats
+    beta: float
+    plain: bool  # β is 0 and every weight 1, so that many rows can share one logarithm
+
+    def take(self, chosen: Ints) -> "Rows":
+        by_row = (np.ascontiguousarray(part[..., chosen]) for part in self[:4])
+        return Rows._make([*by_row, self.beta, self.plain])
 
 
-def whiten(model: MarBLR, stream: Stream, scale: Floats) -> Rows:
-    features, outcomes, _ = batches_of(model, stream)
+def whiten(model: DynamicLogistic, stream: Stream, scale: Floats) -> Rows:
+    features, outcomes, weights, offset, _ = batches_of(model, stream)
     columns = np.einsum("ij,jk->ki", features, scale, order="C")
-    return Rows(columns, np.einsum("ij,j->i", features, model.theta_init), 2 * outcomes - 1)
+    base = offset + np.einsum("ij,j->i", features, model.theta_init)
+    plain = not model.beta and bool((weights == 1).all())
+    return Rows(columns, base, 2 * outcomes - 1, weights.copy(), model.beta, plain)
 
 
 @inner_kernel
@@ -52,8 +62,12 @@ def log_likelihood_at(rows: Rows, first: int, stop: int, u: Floats, scratch: Flo
     for start in range(first, stop, CHUNK):
         logits, sign = scratch[: min(CHUNK, stop - start)], rows.sign[start:]
         write_logits(rows, start, u, logits)
-        product = 1.0
-        for i in range(len(logits)):
+        product, weight = 1.0, rows.weight[start:]
+        for i in range(len(logits) if rows.beta else 0):
+            total += weight[i] * row_terms(sign[i] * logits[i], rows.beta)[0]
+        for i in range(0 if rows.plain or rows.beta else len(logits)):
+            total += weight[i] * row_terms(sign[i] * logits[i], 0.0)[0]
+        for i in range(len(logits) if rows.plain else 0):
             margin = sign[i] * logits[i]
             total += margin if margin < 0 else 0.0
             product *= 1 + exp(-abs(margin))
@@ -90,12 +104,19 @@ def _add_scores(
                     entry, axis = rows.columns[j, row], points[j][start:]
                     for i in range(size):
                         logits[i] += entry * axis[i]
-                sign, expected = rows.sign[row], 0.0
-                for i in range(size):
+                sign, copies, expected = rows.sign[row], rows.weight[row], 0.0
+                plain = copies == 1 and not rows.beta
+                for i in range(size if plain else 0):
                     odds = exp(-abs(logits[i]))
                     expected += share[i] * (odds if logits[i] < 0 else 1.0) / (1 + odds)
                     total[i] += sign * logits[i] if sign * logits[i] < 0 else 0.0
                     product[i] *= 1 + odds
+                for i in range(0 if plain else size):
+                    fit, miss, _ = row_terms(sign * logits[i], 0.0)
+                    expected += share[i] * (miss if sign < 0 else 1 - miss)
+                    total[i] += 0.0 if rows.beta else copies * fit
+                for i in range(size if rows.beta else 0):
+                    total[i] += copies * row_terms(sign * logits[i], rows.beta)[0]
                 risk[row - first] += expected
             for i in range(size):
                 total[i] -= log(product[i])

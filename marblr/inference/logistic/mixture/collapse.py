@@ -39,16 +39,18 @@ def note_surprise(mixture: Mixture, count: int, alpha: float) -> None:
         gap[a] = dot(mixture.lanes[0], mixture.mean[:, a], count) - mixture.trail[a]
         mixture.trail[a] += alpha * gap[a]
         for b in range(d):
-            spread[a, b] = mixture.moments[a, b] + header[at.DELTA2] * mixture.sigma_init[a, b]
+            spread[a, b] = mixture.moments[a, b] + mixture.usual_shift[a, b]
     factorise(spread, d)
     faded = header[at.SURPRISE] * (1 - alpha * _FADING)
     header[at.SURPRISE] = max(forward_substitute(spread, gap, d) / (2 * d), faded)
 
 
 @inner_kernel
-def collapse(mixture: Mixture, count: int, stayed: int, due: bool) -> int:
-    """Merge candidates, of which the first `stayed` did not shift; return how many are left."""
+def collapse(mixture: Mixture, count: int, stayed: int, originals: int, due: bool) -> int:
+    """Merge candidates, and return how many are left. The first `stayed` did not shift, and those
+    after the `originals` are copies of them with passing effects."""
     header, care = mixture.header, at.care(mixture)
+    count = _merge_copies(mixture, count, originals, _FREE / care**4)
     if header[at.LIMIT]:
         limit = int(min(header[at.LIMIT], _USUAL_LIMIT * care))
         free = _FREE / care**4 * min(header[at.BATCHES_SEEN] / at.SHORT_STREAM, 1.0)
@@ -67,11 +69,27 @@ def collapse(mixture: Mixture, count: int, stayed: int, due: bool) -> int:
 
 
 @spliced
+def _merge_copies(mixture: Mixture, count: int, originals: int, free: float) -> int:
+    """Merge each copy into its original if that is `free`, which spares pricing all its pairs."""
+    kept = originals
+    for k in range(originals, count):
+        original = k % originals
+        _price(mixture, original, 0, 0)
+        _price(mixture, k, original, original + 1)
+        if mixture.pairs[k, original] < free:
+            _merge(mixture, original, k)
+        else:
+            move_component(mixture, k, kept)
+            kept += 1
+    return kept
+
+
+@spliced
 def _merge_cheapest(mixture: Mixture, count: int, limit: int, free: float) -> int:
     """Merge the pair that loses least, until `limit` or fewer are left and none is `free`."""
     cost, lanes = mixture.pairs, mixture.lanes
     for i in range(count):
-        _price(mixture, i, i)
+        _price(mixture, i, 0, i)
     for i in range(count):
         _find_partner(mixture, i, count)
     while count > 1:
@@ -89,7 +107,7 @@ def _merge_cheapest(mixture: Mixture, count: int, limit: int, free: float) -> in
             lanes[part, drop] = lanes[part, count]
         for k in range(count):
             cost[drop, k] = cost[k, drop] = cost[count, k]
-        _price(mixture, keep, count)
+        _price(mixture, keep, 0, count)
         for k in range(count):
             if k == keep or lanes[_PARTNER, k] in (keep, drop):
                 _find_partner(mixture, k, count)
@@ -108,14 +126,14 @@ def _find_partner(mixture: Mixture, i: int, count: int) -> None:
 
 
 @subroutine
-def _price(mixture: Mixture, i: int, others: int) -> None:
-    """Work out the cost of merging component i with each of the first `others`."""
+def _price(mixture: Mixture, i: int, first: int, stop: int) -> None:
+    """Work out the cost of merging component i with each from `first` to `stop`."""
     d, merged = len(mixture.axes), mixture.matrices[0]
     weight, log_det = mixture.lanes[_WEIGHT], mixture.lanes[_LOG_DET]
     weight[i] = exp(mixture.log_weight[i] / 2) + 1e-300
     copy_numbers(mixture.cov[i], merged, d * d)
     log_det[i] = factorise(merged, d)
-    for j in range(others):
+    for j in range(first, stop):
         total = weight[i] + weight[j]
         _blend_covs(mixture, i, j, weight[j] / total, True, merged)
         cost = total * factorise(merged, d) - weight[i] * log_det[i] - weight[j] * log_det[j]

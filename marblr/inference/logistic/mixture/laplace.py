@@ -1,7 +1,8 @@
 """Conditions one Gaussian on a batch by Laplace's method.
 
 With ℓ(θ) the batch's log likelihood plus the Gaussian's log density, Newton's method finds
-the mode m, and C = −∇²ℓ(m)⁻¹. The evidence is (2π)^(d/2) |C|^½ exp ℓ(m).
+the mode m, and C = −∇²ℓ(m)⁻¹. The evidence is (2π)^(d/2) |C|^½ exp ℓ(m). Under the β-divergence
+the rows' curvature can be negative, so its expectation is used, as in Fisher scoring.
 """
 
 import math
@@ -9,9 +10,10 @@ import math
 from marblr.inference.logistic.mixture import state as at
 from marblr.inference.logistic.mixture.sites import PRECISION, SCALE, SHIFT, gather, project_mean
 from marblr.inference.logistic.mixture.state import LANES, Mixture, write_precision
+from marblr.models.likelihood import row_terms
 from marblr.support.arrays import Floats
 from marblr.support.compiled import inner_kernel, spliced, subroutine
-from marblr.support.fastmath import exp, log
+from marblr.support.fastmath import log
 from marblr.support.smallmatrix import copy_numbers, factorise, invert, multiply, solve
 
 # Newton stops once its next step is this short, in squared posterior SDs, and takes that step.
@@ -34,7 +36,9 @@ def fit_laplace(mixture: Mixture, k: int, rows: Floats, n: int, sites: Floats) -
     tolerance = _ROUGH_TOLERANCE if header[at.CORRECT_SKEW] else _TOLERANCE
     copy_numbers(mean, prior_mean, d)
     prior_log_det = write_precision(mixture, k)
-    height_at_zero = -n * math.log(2) - multiply(prior_precision, mean, step, d) / 2
+    height_at_zero = -multiply(prior_precision, mean, step, d) / 2  # or a little less
+    for i in range(n):
+        height_at_zero -= rows[d + at.WEIGHT, i] * (math.log(2) + abs(rows[d + at.OFFSET, i]))
 
     best, log_det = -math.inf, 0.0
     for evaluation in range(_MAX_EVALUATIONS):
@@ -71,32 +75,29 @@ def fit_laplace(mixture: Mixture, k: int, rows: Floats, n: int, sites: Floats) -
 def _expand(mixture: Mixture, k: int, rows: Floats, n: int, sites: Floats) -> float:
     """The log likelihood at component k's mean. Adds its gradient, and minus its Hessian."""
     d, logit, residual, total = len(mixture.axes), mixture.lanes[0], mixture.lanes[1], 0.0
+    beta = mixture.header[at.BETA]
     for start in range(0, n, LANES):
-        size, sign = min(LANES, n - start), rows[d][start:]
-        scale, shift, weight = sites[SCALE][start:], sites[SHIFT][start:], sites[PRECISION][start:]
+        size, sign, weight = min(LANES, n - start), rows[d][start:], rows[d + at.WEIGHT][start:]
+        scale, shift, tau = sites[SCALE][start:], sites[SHIFT][start:], sites[PRECISION][start:]
         project_mean(mixture.mean[k], rows, start, size, logit, d)
+        # Two loops, since one that vectorised would work out both cases.
+        for i in range(size if beta else 0):
+            scale[i], residual[i], tau[i] = row_terms(sign[i] * logit[i], beta)
+        for i in range(0 if beta else size):
+            scale[i], residual[i], tau[i] = row_terms(sign[i] * logit[i], 0.0)
         for i in range(size):
-            log_fit, miss, weight[i] = _sigmoid_terms(sign[i] * logit[i])
-            residual[i], shift[i] = sign[i] * miss, sign[i] * miss + weight[i] * logit[i]
-            scale[i] = log_fit - (sign[i] * miss + weight[i] * logit[i] / 2) * logit[i]
-            total += log_fit
-        gather(rows, start, size, residual, weight, mixture.vectors[0], mixture.matrices[0], d)
+            fit, slope = scale[i], residual[i]
+            residual[i], shift[i] = sign[i] * slope, sign[i] * slope + tau[i] * logit[i]
+            scale[i] = fit - (sign[i] * slope + tau[i] * logit[i] / 2) * logit[i]
+            total += weight[i] * fit
+        gather(rows, start, size, residual, tau, mixture.vectors[0], mixture.matrices[0], d)
     return total
 
 
 @inner_kernel
 def step_on_row(mean: float, variance: float, sign: float) -> tuple[float, float, float]:
     """The printed (2) and (4) in one row's logit: log evidence, slope and curvature."""
-    _, miss, weight = _sigmoid_terms(sign * mean)
+    _, miss, weight = row_terms(sign * mean, 0.0)
     slope, curvature = miss / (1 + weight * variance), weight / (1 + weight * variance)
-    log_fit, _, weight = _sigmoid_terms(sign * mean + variance * slope)
+    log_fit, _, weight = row_terms(sign * mean + variance * slope, 0.0)
     return log_fit - (slope**2 * variance + log(1 + weight * variance)) / 2, sign * slope, curvature
-
-
-@inner_kernel
-def _sigmoid_terms(margin: float) -> tuple[float, float, float]:
-    """log p, 1 − p and p(1 − p), for p = sigmoid(margin)."""
-    odds = exp(-abs(margin))
-    likelier = 1 / (1 + odds)
-    miss = likelier if margin < 0 else odds * likelier
-    return (margin if margin < 0 else 0.0) - log(1 + odds), miss, odds * likelier**2

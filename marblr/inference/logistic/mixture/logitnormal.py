@@ -48,16 +48,13 @@ class Tilt(NamedTuple):
 
 
 @subroutine
-def tilt(lanes: Floats, n: int, risk_only: bool) -> None:
+def tilt(lanes: Floats, n: int) -> None:
     """For the first n lanes: q, and log E sigmoid(sign × x) with its slope and minus its curvature.
 
     Each rule has a loop of its own, which vectorises. A lane's rule depends on that lane alone.
     """
     mean, variance = lanes[MEAN], lanes[VARIANCE]
-    tiny = wide = 0
-    for i in range(n):
-        tiny += variance[i] <= _TINY_VARIANCE
-        wide += variance[i] > _NARROW_VARIANCE
+    tiny, wide = _count_extremes(variance, n)
     # Each rule leaves the tilt of the less likely outcome, which is q at μ = −|mean|.
     scale, mass, slope, curvature = lanes[RISK], lanes[LOG_MASS], lanes[SLOPE], lanes[CURVATURE]
     for i in range(n if tiny + wide < n else 0):
@@ -71,17 +68,44 @@ def tilt(lanes: Floats, n: int, risk_only: bool) -> None:
     for i in range(n if wide else 0):
         if variance[i] > _NARROW_VARIANCE:
             scale[i], mass[i], slope[i], curvature[i] = _wide(-abs(mean[i]), variance[i])
-    for i in range(n if risk_only else 0):
-        rare = exp(scale[i]) * mass[i]
-        scale[i] = rare if mean[i] < 0 else 1 - rare
-    for i in range(0 if risk_only else n):
+    for i in range(n):
         rare, sign = exp(scale[i]) * mass[i], lanes[SIGN, i]
         odds, was_rare = rare / (1 - rare), sign * mean[i] < 0
         mass[i] = log(mass[i] if was_rare else 1 - rare) + (scale[i] if was_rare else 0.0)
         scale[i] = rare if mean[i] < 0 else 1 - rare
         if_likely = (odds * slope[i]) ** 2 + odds * (slope[i] ** 2 - curvature[i])
-        curvature[i] = curvature[i] if was_rare else if_likely
+        curvature[i] = max(curvature[i] if was_rare else if_likely, 0.0)
         slope[i] *= sign if was_rare else sign * odds
+
+
+@subroutine
+def write_risks(lanes: Floats, n: int) -> None:
+    """q alone, by the same rules. The compiler leaves out the derivatives, and half the work."""
+    mean, variance, risk = lanes[MEAN], lanes[VARIANCE], lanes[RISK]
+    tiny, wide = _count_extremes(variance, n)
+    for i in range(n if tiny + wide < n else 0):
+        risk[i] = _risk(mean[i], _narrow(-abs(mean[i]), variance[i], _NINETEEN))
+    for i in range(n if tiny else 0):
+        found = _risk(mean[i], _narrow(-abs(mean[i]), variance[i], _THREE))
+        risk[i] = found if variance[i] <= _TINY_VARIANCE else risk[i]
+    for i in range(n if wide else 0):
+        if variance[i] > _NARROW_VARIANCE:
+            risk[i] = _risk(mean[i], _wide(-abs(mean[i]), variance[i]))
+
+
+@inner_kernel
+def _count_extremes(variance: Floats, n: int) -> tuple[int, int]:
+    tiny = wide = 0
+    for i in range(n):
+        tiny += variance[i] <= _TINY_VARIANCE
+        wide += variance[i] > _NARROW_VARIANCE
+    return tiny, wide
+
+
+@inner_kernel
+def _risk(mean: float, rarer: Tilt) -> float:
+    rare = exp(rarer.log_scale) * rarer.mass
+    return rare if mean < 0 else 1 - rare
 
 
 @inner_kernel
@@ -105,7 +129,7 @@ def _narrow(mu: float, variance: float, rule: tuple[float, tuple[float, ...]]) -
     return Tilt(mu, first, slope, slope**2 - (2 * third - second) / first)
 
 
-@inner_kernel
+@subroutine
 def _wide(mu: float, variance: float) -> Tilt:
     # q(μ) = e^(μ + v/2) q(−μ − v) brings the far tail to where the nodes reach.
     reflected = mu < -variance / 2

@@ -1,20 +1,21 @@
 """The fast filters, one batch at a time."""
 
 from collections.abc import Sized
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from marblr.inference.logistic.mixture import state as at
-from marblr.inference.logistic.mixture.engine import LOG_EVIDENCE, MOMENTS, advance
+from marblr.inference.logistic.mixture.engine import LOG_EVIDENCE, MOMENTS, advance, space_for
 from marblr.inference.logistic.mixture.settings import FilterSettings, settings_for
 from marblr.inference.logistic.mixture.state import Mixture, initial_state, typed_axes, unpack
-from marblr.models.logistic import MarBLR, check_model
-from marblr.models.stream import binary_outcomes
+from marblr.models.average import ModelAverage
+from marblr.models.logistic import DynamicLogistic, check_model
+from marblr.models.stream import binary_outcomes, binary_rows, one_for_each_row
 from marblr.support.arrays import Floats, finite_array, number_within
 
-_NOTHING, _FLOAT = np.empty(0), np.dtype(np.float64)
+_NOTHING, PLAIN, _FLOAT = np.empty(0), np.empty((0, 2)), np.dtype(np.float64)
 
 
 class Components(NamedTuple):
@@ -28,69 +29,88 @@ class Components(NamedTuple):
 
 
 class Stepper:
-    """Takes states through batches of one size. The arrays must be writable, C-ordered floats."""
+    """Takes states through batches of one size. The arrays must be writable, C-ordered floats,
+    and `extras` is as for `advance`."""
 
     def __init__(self, rows: int, axes: Sized) -> None:
         d = len(axes)
-        self.shape, self.axes, self.offsets = (rows, d), axes, np.array([0, rows])
-        self.summary, self.space = np.empty((1, MOMENTS + d * d + d)), np.empty((d + 4, rows))
+        self.shape, self.bounds = (rows, d), np.array([0, rows])
+        self.summary = np.empty((1, MOMENTS + d * d + d))
+        self._room = self.summary, space_for(d, rows), axes
 
-    def predict(self, state: Floats, rows: Floats, alpha: float) -> Floats | None:
+    def predict(
+        self, state: Floats, rows: Floats, alpha: float, extras: Floats = PLAIN
+    ) -> Floats | None:
         """None if a row is not finite, or is far too large."""
         risk = np.zeros(len(rows))
-        done = advance(
-            state, rows, _NOTHING, self.offsets, alpha, risk, self.summary, self.space, self.axes
-        )
+        done = advance(state, rows, _NOTHING, extras, self.bounds, alpha, risk, *self._room)
         return risk if done else None
 
-    def update(self, state: Floats, rows: Floats, outcomes: Floats, alpha: float) -> float | None:
+    def update(
+        self, state: Floats, rows: Floats, outcomes: Floats, alpha: float, extras: Floats = PLAIN
+    ) -> float | None:
         """The log evidence, or None, with nothing changed, if a row or an outcome is refused."""
-        done = advance(
-            state,
-            rows,
-            outcomes,
-            self.offsets,
-            alpha,
-            _NOTHING,
-            self.summary,
-            self.space,
-            self.axes,
-        )
+        done = advance(state, rows, outcomes, extras, self.bounds, alpha, _NOTHING, *self._room)
         return self.summary.item(LOG_EVIDENCE) if done else None
 
 
 class OnlineFilter:
     """A fast filter that is stepped by hand. It gives what `run_filter` gives.
 
+    In its methods, `alpha` overrides the chance of a shift before the batch, and `trials`,
+    `weights` and `offset` are as for a `Stream`.
+
     Attributes:
         state: all that the filter remembers, recent rows included. Its layout is private; to store
             a filter without rows, keep `components`, `n_batches` and `shift_prob` for `restore`.
     """
 
-    def __init__(self, model: MarBLR, method: str | FilterSettings = "mixture") -> None:
+    def __init__(self, model: DynamicLogistic, method: str | FilterSettings = "mixture") -> None:
+        if isinstance(model, ModelAverage):
+            raise ValueError("a ModelAverage is stepped by marblr.AveragedFilter")
         check_model(model)
         self.model, self.settings = model, settings_for(method)
-        self.state = initial_state(model, self.settings)
-        self._alpha, self._stepper = model.alpha, Stepper(1, typed_axes(model.d))
+        self.state, self._axes = initial_state(model, self.settings), typed_axes(model.d)
+        self._alpha, self._stepper = model.alpha, Stepper(1, self._axes)
 
-    def predict(self, features: ArrayLike, alpha: float | None = None) -> Floats:
-        """Each row's risk in the next batch. `alpha` overrides the chance of a shift before it."""
+    def predict(
+        self, features: ArrayLike, alpha: float | None = None, *, offset: ArrayLike | None = None
+    ) -> Floats:
+        """Each row's risk in the next batch."""
         alpha = self._alpha if alpha is None else number_within("alpha", alpha, 0, 1)
-        rows, stepper = self._rows(features)
-        if (risk := stepper.predict(self.state, rows, alpha)) is None:
+        (rows, stepper), extras = self._rows(features), PLAIN
+        if offset is not None:
+            given = one_for_each_row("offset", offset, len(rows))
+            extras = np.column_stack([np.ones(len(rows)), given])
+        if (risk := stepper.predict(self.state, rows, alpha, extras)) is None:
             raise refusal(rows)
         return risk
 
-    def update(self, features: ArrayLike, outcomes: Any, alpha: float | None = None) -> float:
+    def update(
+        self,
+        features: ArrayLike,
+        outcomes: Any,
+        alpha: float | None = None,
+        *,
+        trials: ArrayLike | None = None,
+        weights: ArrayLike | None = None,
+        offset: ArrayLike | None = None,
+    ) -> float:
         """Learn from the next batch, and return its log evidence."""
-        alpha = self._alpha if alpha is None else number_within("alpha", alpha, 0, 1)
+        alpha, extras = self._alpha if alpha is None else number_within("alpha", alpha, 0, 1), PLAIN
+        if not (trials is None and weights is None and offset is None):
+            features, outcomes, extras = weighted_rows(features, outcomes, trials, weights, offset)
         rows, stepper = self._rows(features)
         if not _is_ready(outcomes, stepper.shape[:1]):
             outcomes = binary_outcomes(outcomes, len(rows))
-        if (log_evidence := stepper.update(self.state, rows, outcomes, alpha)) is None:
+        if (log_evidence := stepper.update(self.state, rows, outcomes, alpha, extras)) is None:
             binary_outcomes(outcomes, len(rows))
             raise refusal(rows)
         return log_evidence
+
+    def chance_in(self, steps: int) -> float | None:
+        """The `alpha` for a batch that comes so many periods after the last."""
+        return None if steps == 1 else shift_chance(self._alpha, steps)
 
     @property
     def mean(self) -> Floats:
@@ -104,6 +124,11 @@ class OnlineFilter:
     def shift_prob(self) -> float:
         """The probability of a shift just before the last batch."""
         return float(self.state[at.SHIFT_PROB])
+
+    @property
+    def passing_prob(self) -> float | None:
+        """The probability that the last batch had a passing effect, if the model has them."""
+        return float(self.state[at.PASSING_PROB]) if self.model.passing else None
 
     @property
     def n_batches(self) -> int:
@@ -143,15 +168,18 @@ class OnlineFilter:
         views.log_weight[:count], views.mean[:count], views.cov[:count] = components[:3]
         views.third[:count, at.CLOSED] = components.skew.reshape(count, components.skew[0].size)
         self.state[[at.COUNT, at.BATCHES_SEEN, at.SHIFT_PROB]] = count, n_batches, shift_prob
-        Stepper(0, views.axes).predict(
-            self.state, np.empty((0, self.model.d)), 0.0
-        )  # for the moments
+        write_moments(self.state, self._axes)
         views.trail[:] = views.moments[-1] if vigilance is None else vigilance[1:]
         self.state[at.SURPRISE] = at.WARY if vigilance is None else vigilance[0]
 
     @property
     def _views(self) -> Mixture:
-        return unpack(self.state, self._stepper.axes)
+        if (views := vars(self).get("_unpacked")) is None or views.header.base is not self.state:
+            self._unpacked = views = unpack(self.state, self._axes)
+        return cast(Mixture, views)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_unpacked"}
 
     def _rows(self, features: Any) -> tuple[Floats, Stepper]:
         """The engine checks the values of a ready array faster than NumPy could."""
@@ -163,7 +191,26 @@ class OnlineFilter:
                 f"features must have shape (rows, {self.model.d}) with at least one row, "
                 f"but has {rows.shape}"
             )
-        return rows, stepper if len(rows) == 1 else Stepper(len(rows), stepper.axes)
+        return rows, stepper if len(rows) == 1 else Stepper(len(rows), self._axes)
+
+
+def shift_chance(alpha: float, steps: int) -> float:
+    """The chance of at least one shift in this many steps."""
+    return alpha if steps == 1 else 1 - (1 - alpha) ** steps
+
+
+def weighted_rows(
+    features: ArrayLike, outcomes: ArrayLike, *trials_weights_offset: Any
+) -> tuple[Floats, Floats, Floats]:
+    """One batch as the engine takes it: features, outcomes of 0 or 1, and `extras`."""
+    rows = finite_array("features", features, ndim=2)
+    kept, seen, copies, offset = binary_rows(len(rows), outcomes, *trials_weights_offset)
+    return rows[kept], seen, np.column_stack([copies, offset])
+
+
+def write_moments(state: Floats, axes: Sized) -> None:
+    """Bring a state's overall moments up to date, which the engine does before any batch."""
+    Stepper(0, axes).predict(state, np.empty((0, len(axes))), 0.0)
 
 
 def refusal(rows: Floats) -> ValueError:

@@ -42,6 +42,11 @@ class FilterSettings:
             if self.components > MAX_COMPONENTS:
                 raise ValueError(f"components may be at most {MAX_COMPONENTS}")
 
+    @property
+    def is_printed(self) -> bool:
+        """Whether it has the paper's transition or its two components, which need its model."""
+        return self.components is None or not self.additive_shift
+
 
 MIXTURE = FilterSettings()
 PAPER = FilterSettings(False, False, False, False, None)

@@ -1,9 +1,11 @@
 """Expectation propagation (Minka 2001) over a component's rows.
 
-Each row's likelihood is stood in for by a *site* exp(c + νx − τx²/2) in its logit x = z'θ, and
+Each row's likelihood is stood in for by a *site* exp(c + νx − τx²/2) in its logit x, and
 the component is what came before times its sites. To refit a row, leave its site out, put its
 likelihood in, and choose the site that gives x the same mass, mean and variance. All rows are
 refitted at once, and only the changes are applied, so what came before need not be kept.
+
+A row of weight w counts as w copies of itself, which share one site.
 """
 
 import math
@@ -11,8 +13,8 @@ from collections.abc import Sized
 
 from marblr.inference.logistic.mixture import logitnormal as lane
 from marblr.inference.logistic.mixture import state as at
-from marblr.inference.logistic.mixture.logitnormal import tilt
 from marblr.inference.logistic.mixture.state import LANES, Mixture, write_precision
+from marblr.inference.logistic.mixture.tilting import tilt_rows
 from marblr.support.arrays import Floats
 from marblr.support.compiled import inner_kernel, spliced, subroutine
 from marblr.support.fastmath import log
@@ -55,18 +57,18 @@ def _sweep(
         n, centre, variance = min(LANES, stop - start), lanes[lane.MEAN], lanes[lane.VARIANCE]
         scale, shift, tau = sites[SCALE][start:], sites[SHIFT][start:], sites[PRECISION][start:]
         project(mean, cov, rows, start, n, lanes, mixture.axes)
-        logit = lanes[lane.HELD]
+        logit, weight = lanes[lane.HELD], rows[d + at.WEIGHT][start:]
         for i in range(n):
-            logit[i] = centre[i]
+            logit[i], one = centre[i], min(weight[i], 1.0)
             # Leave the site out. After a merge it can be as precise as the whole component.
-            variance[i] /= max(1 - tau[i] * variance[i], 0.05)
-            centre[i] -= variance[i] * (shift[i] - tau[i] * centre[i])
-        tilt(lanes, n, False)
+            variance[i] /= max(1 - one * tau[i] * variance[i], 0.05)
+            centre[i] -= one * variance[i] * (shift[i] - tau[i] * centre[i])
+        tilt_rows(mixture, n, rows, start, 1)
         slope, curvature = lanes[lane.SLOPE], lanes[lane.CURVATURE]
         for i in range(n):
             c, nu, new_tau = fitted_site(lanes, i, shift[i], tau[i], damping)
             curvature[i], slope[i] = new_tau - tau[i], nu - shift[i] - (new_tau - tau[i]) * logit[i]
-            gain += c - scale[i] + (slope[i] + curvature[i] * logit[i] / 2) * logit[i]
+            gain += weight[i] * (c - scale[i] + (slope[i] + curvature[i] * logit[i] / 2) * logit[i])
             scale[i], shift[i], tau[i] = c, nu, new_tau
         gather(rows, start, n, slope, curvature, pull, precision, d)
 
@@ -89,7 +91,7 @@ def fitted_site(
     """c, ν and τ for a lane that has been tilted, going `damping` of the way from this ν and τ."""
     mu = lanes[lane.MEAN, i]
     v = lanes[lane.VARIANCE, i]
-    curvature = max(lanes[lane.CURVATURE, i], 0.0)
+    curvature = lanes[lane.CURVATURE, i]
     widening = 1 / max(1 - curvature * v, 1e-6)
     shift += damping * ((lanes[lane.SLOPE, i] + mu * curvature) * widening - shift)
     precision += damping * (curvature * widening - precision)
@@ -100,11 +102,12 @@ def fitted_site(
 
 @inner_kernel
 def project_mean(theta: Floats, rows: Floats, start: int, n: int, logit: Floats, d: int) -> None:
-    """Write z'θ for n rows."""
+    """Write the logits of n rows."""
+    copy_numbers(rows[d + at.OFFSET][start:], logit, n)
     for j in range(d):
         coefficient, column = theta[j], rows[j][start:]
         for i in range(n):
-            logit[i] = (logit[i] if j else 0.0) + coefficient * column[i]
+            logit[i] += coefficient * column[i]
 
 
 @subroutine
@@ -114,7 +117,7 @@ def project(
     """Set n lanes out for `tilt`, with these rows' logits under N(mean, cov)."""
     d, variance = len(axes), lanes[lane.VARIANCE]
     project_mean(mean, rows, start, n, lanes[lane.MEAN], d)
-    copy_numbers(rows[d][start:], lanes[lane.SIGN], n)
+    copy_numbers(rows[d + at.SIGN][start:], lanes[lane.SIGN], n)
     for a in range(d):
         for b in range(a + 1):
             entry, one, other = cov[a, b] * (1 + (a != b)), rows[a][start:], rows[b][start:]
@@ -130,19 +133,20 @@ def gather(
     start: int,
     n: int,
     slope: Floats,
-    weight: Floats,
+    curvature: Floats,
     pull: Floats,
     precision: Floats,
     d: int,
 ) -> None:
-    """Add Σ slope z to `pull`, and Σ weight zz' to the lower triangle of `precision`."""
+    """Add Σ w slope z to `pull`, and Σ w curvature zz' to the lower triangle of `precision`."""
+    weight = rows[d + at.WEIGHT][start:]
     for a in range(d):
         one, entry = rows[a][start:], 0.0
         for i in range(n):
-            entry += slope[i] * one[i]
+            entry += weight[i] * slope[i] * one[i]
         pull[a] += entry
         for b in range(a + 1):
             other, entry = rows[b][start:], 0.0
             for i in range(n):
-                entry += weight[i] * one[i] * other[i]
+                entry += weight[i] * curvature[i] * one[i] * other[i]
             precision[a, b] += entry

@@ -18,6 +18,7 @@ import math
 from marblr.inference.logistic.mixture import state as at
 from marblr.inference.logistic.mixture.sites import PRECISION, SHIFT, project_mean
 from marblr.inference.logistic.mixture.state import CLOSED, LANES, OPEN, Mixture, write_precision
+from marblr.models.likelihood import row_terms
 from marblr.support.arrays import Floats
 from marblr.support.compiled import inner_kernel, subroutine
 from marblr.support.smallmatrix import dot, multiply
@@ -30,6 +31,15 @@ def row_third(precision: float, slope: float, sign: float) -> float:
 
 
 @inner_kernel
+def robust_third(logit: float, sign: float, beta: float) -> float:
+    """The same under the β-divergence, as a second difference of its slope."""
+    third = 0.0
+    for step, factor in ((-0.5, 4.0), (0.0, -8.0), (0.5, 4.0)):
+        third += factor * row_terms(sign * logit + step, beta)[1]
+    return sign * third
+
+
+@inner_kernel
 def add_row(third: Floats, row: Floats, size: float, d: int) -> None:
     for a in range(d):
         for b in range(d):
@@ -38,23 +48,27 @@ def add_row(third: Floats, row: Floats, size: float, d: int) -> None:
 
 
 @subroutine
-def add_rows(mixture: Mixture, k: int, rows: Floats, sites: Floats, first: int, stop: int) -> None:
-    """Add these rows' third derivatives to the open part of component k's."""
-    d, third, each = len(mixture.axes), mixture.third[k, OPEN], mixture.lanes[0]
+def write_third(
+    mixture: Mixture, k: int, rows: Floats, sites: Floats, first: int, stop: int, third: Floats
+) -> None:
+    """Write the third derivatives of these rows, as component k has fitted them."""
+    d, each, beta = len(mixture.axes), mixture.lanes[0], mixture.header[at.BETA]
     for start in range(first, stop, LANES):
         n, shift, tau = min(LANES, stop - start), sites[SHIFT][start:], sites[PRECISION][start:]
         project_mean(mixture.mean[k], rows, start, n, each, d)
-        sign = rows[d][start:]
-        for i in range(n):
-            each[i] = row_third(tau[i], shift[i] - tau[i] * each[i], sign[i])
+        sign, weight = rows[d + at.SIGN][start:], rows[d + at.WEIGHT][start:]
+        for i in range(n if beta else 0):
+            each[i] = weight[i] * robust_third(each[i], sign[i], beta)
+        for i in range(0 if beta else n):
+            each[i] = weight[i] * row_third(tau[i], shift[i] - tau[i] * each[i], sign[i])
         for entry in range(d**3):
             a = rows[entry // d**2][start:]
             b = rows[entry // d % d][start:]
             c = rows[entry % d][start:]
-            total = 0.0
+            total = third[entry] if start > first else 0.0
             for i in range(n):
                 total += each[i] * a[i] * b[i] * c[i]
-            third[entry] += total
+            third[entry] = total
 
 
 @inner_kernel
@@ -67,13 +81,10 @@ def close(mixture: Mixture, k: int) -> None:
 
 
 @inner_kernel
-def carry(mixture: Mixture, k: int) -> None:
-    """Correct component k, which has been refitted as a Gaussian since `before`, for its skew."""
-    d = len(mixture.axes)
-    mean = mixture.mean[k]
-    cov = mixture.cov[k]
-    third = mixture.third[k, CLOSED]
-    before = mixture.before[k]
+def carry(mixture: Mixture, k: int, third: Floats, before: Floats) -> None:
+    """Correct component k, which has been refitted as a Gaussian since it had the moments
+    `before`, for these third derivatives. It damps them, and spoils `before`."""
+    d, mean, cov = len(mixture.axes), mixture.mean[k], mixture.cov[k]
     move = mixture.vectors[0]
     push = mixture.vectors[1]
     lean = mixture.vectors[2]
@@ -122,7 +133,7 @@ def add_cumulant(mixture: Mixture, k: int, weight: float, centre: Floats, first:
     total, own, turned = mixture.tensors[0], mixture.tensors[1], mixture.tensors[2]
     for entry in range(d**3):
         own[entry] = third[OPEN, entry] + third[CLOSED, entry]
-    _transform(own, cov, turned, d)
+    transform(own, cov, turned, d)
     for a in range(d):
         gap[a] = mixture.mean[k, a] - centre[a]
     for a in range(d):
@@ -139,13 +150,13 @@ def take_cumulant(mixture: Mixture, k: int) -> None:
     """Give component k the third cumulant that has been added up. Its open part stays as it is."""
     d, third = len(mixture.axes), mixture.third[k]
     write_precision(mixture, k)
-    _transform(mixture.tensors[0], mixture.matrices[1], third[CLOSED], d)
+    transform(mixture.tensors[0], mixture.matrices[1], third[CLOSED], d)
     for entry in range(d**3):
         third[CLOSED, entry] -= third[OPEN, entry]
 
 
 @inner_kernel
-def _transform(tensor: Floats, matrix: Floats, out: Floats, d: int) -> None:
+def transform(tensor: Floats, matrix: Floats, out: Floats, d: int) -> None:
     """Write tensor[M, M, M], spoiling `tensor`."""
     _turn(tensor, matrix, out, d)
     _turn(out, matrix, tensor, d)

@@ -9,7 +9,7 @@ import math
 
 from marblr.inference.logistic.mixture import state as at
 from marblr.inference.logistic.mixture.sites import PRECISION, gather, propagate
-from marblr.inference.logistic.mixture.skew import add_rows, close
+from marblr.inference.logistic.mixture.skew import close, write_third
 from marblr.inference.logistic.mixture.state import Mixture, write_precision
 from marblr.support.arrays import Floats
 from marblr.support.compiled import inner_kernel
@@ -38,13 +38,14 @@ def keep_rows(mixture: Mixture, count: int, rows: Floats, n: int) -> int:
         return -1
     place = int(header[at.ROWS_KEPT])
     for i in range(n):
-        for a in range(d + 1):
+        weight = rows[d + at.WEIGHT, i]
+        header[at.WEIGHT_SEEN] += weight
+        for a in range(d + at.ROW_EXTRAS):
             mixture.rows[a, place + i] = rows[a, i]
         for a in range(d):
             for b in range(d):
-                mixture.gram[a, b] += rows[a, i] * rows[b, i]
+                mixture.gram[a, b] += weight * rows[a, i] * rows[b, i]
     header[at.ROWS_KEPT] += n
-    header[at.ROWS_SEEN] += n
     return place
 
 
@@ -72,9 +73,7 @@ def revisit(mixture: Mixture, count: int, newest: int, due: bool) -> int:
             if not (sound and propagate(mixture, k, mixture.rows, sites, first, stop, variance)):
                 stretch[at.FIRST_ROW] = stop  # it is closed once its skew has been carried
             elif mixture.header[at.SKEW_D]:
-                for entry in range(d**3):
-                    mixture.third[k, at.OPEN, entry] = 0.0
-                add_rows(mixture, k, mixture.rows, sites, first, stop)
+                write_third(mixture, k, mixture.rows, sites, first, stop, mixture.third[k, at.OPEN])
             variance, work = _moved_and_variance(mixture, k)[1], work + stop - first
         stretch[at.FITTED_VARIANCE] = variance
         copy_numbers(mixture.mean[k], stretch[at.FITTED_MEAN :], d)
@@ -110,4 +109,5 @@ def _moved_and_variance(mixture: Mixture, k: int) -> tuple[float, float]:
         for b in range(len(mixture.axes)):
             moved += mixture.gram[a, b] * (mean[a] - fitted[a]) * (mean[b] - fitted[b])
             variance += mixture.gram[a, b] * mixture.cov[k, a, b]
-    return moved / mixture.header[at.ROWS_SEEN], abs(variance) / mixture.header[at.ROWS_SEEN]
+    seen = mixture.header[at.WEIGHT_SEEN] or 1.0
+    return moved / seen, abs(variance) / seen

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit, log_expit, logsumexp, ndtr, softmax
 
-from marblr.models.logistic import MarBLR
+from marblr.models.logistic import DynamicLogistic, as_marblr
 from marblr.support.arrays import Floats
 
 
@@ -18,15 +18,28 @@ class Gaussian(NamedTuple):
     cov: Floats
 
 
+class Batch(NamedTuple):
+    """Features z and outcomes y. In the paper every weight n is 1, and every offset 0."""
+
+    z: Floats
+    y: Floats
+    n: Floats | float
+    offset: Floats | float
+
+    def logits(self, theta: Floats) -> Floats:
+        return self.offset + self.z @ theta
+
+
 def branch(belief: Gaussian, w: int, delta2: float) -> Gaussian:
     """(1)  θ_t | W_t = w  ~  N(m, (1 + δ²w) Σ)"""
     return Gaussian(belief.mean, (1 + delta2 * w) * belief.cov)
 
 
-def newton_step(prior: Gaussian, z: Floats, y: Floats) -> Gaussian:
+def newton_step(prior: Gaussian, batch: Batch) -> Gaussian:
     """(2)  m' = m + Σ' ∇ℓ(m),    Σ' = −∇²ℓ(m)⁻¹,    ℓ(θ) = log p(y | z, θ) + log N(θ; m, Σ)"""
-    cov = np.linalg.inv(_curvature(prior, z, prior.mean))
-    return Gaussian(prior.mean + cov @ z.T @ (y - expit(z @ prior.mean)), cov)
+    cov = np.linalg.inv(_curvature(prior, batch, prior.mean))
+    residuals = batch.n * (batch.y - expit(batch.logits(prior.mean)))
+    return Gaussian(prior.mean + cov @ batch.z.T @ residuals, cov)
 
 
 def log_weight(log_integral: float, chance: float, log_before: float) -> float:
@@ -34,11 +47,12 @@ def log_weight(log_integral: float, chance: float, log_before: float) -> float:
     return float(log_integral + np.log(chance) + log_before)
 
 
-def laplace(prior: Gaussian, z: Floats, y: Floats, theta: Floats) -> float:
+def laplace(prior: Gaussian, batch: Batch, theta: Floats) -> float:
     """(4)  ∫ exp ℓ(θ) dθ  ≈  (2π)^(d/2) |−∇²ℓ(m')|^(−½) p(y | z, m') N(m'; m, Σ), as a log"""
     gap = theta - prior.mean
-    height = log_expit((2 * y - 1) * (z @ theta)).sum() - gap @ np.linalg.solve(prior.cov, gap) / 2
-    return float(height - np.linalg.slogdet(prior.cov @ _curvature(prior, z, theta))[1] / 2)
+    fit = (batch.n * log_expit((2 * batch.y - 1) * batch.logits(theta))).sum()
+    height = fit - gap @ np.linalg.solve(prior.cov, gap) / 2
+    return float(height - np.linalg.slogdet(prior.cov @ _curvature(prior, batch, theta))[1] / 2)
 
 
 def merged_mean(q: Floats, fits: list[Gaussian]) -> Floats:
@@ -54,28 +68,35 @@ def merged_cov(q: Floats, fits: list[Gaussian]) -> Floats:
 class Printed:
     """The filter as printed. `beliefs` and `log_probs` go by the value of the last W."""
 
-    def __init__(self, model: MarBLR) -> None:
-        self.model, self.chances = model, {0: 1.0}  # nothing shifts before the first batch
+    def __init__(self, model: DynamicLogistic) -> None:
+        self.model = as_marblr(model, "the printed filter")
+        self.chances = {0: 1.0}  # nothing shifts before the first batch
         self.beliefs, self.log_probs = {0: Gaussian(model.theta_init, model.sigma_init)}, {0: 0.0}
 
-    def predict(self, features: Floats) -> Floats:
+    def predict(self, features: Floats, offset: Floats | float = 0.0) -> Floats:
         risk = np.zeros(len(features))
         for w, chance in self.chances.items():
             for last, belief in self.beliefs.items():
                 prior = branch(belief, w, self.model.delta2)
-                risk += chance * np.exp(self.log_probs[last]) * _mean_risk(prior, features)
+                risk += chance * np.exp(self.log_probs[last]) * _mean_risk(prior, features, offset)
         return risk
 
-    def update(self, features: Floats, outcomes: Floats) -> float:
-        beliefs, log_q = {}, {}
+    def update(
+        self,
+        features: Floats,
+        outcomes: Floats,
+        weights: Floats | float = 1.0,
+        offset: Floats | float = 0.0,
+    ) -> float:
+        batch, beliefs, log_q = Batch(features, outcomes, weights, offset), {}, {}
         for w, chance in self.chances.items():
-            fits, weights = [], []
+            fits, log_weights = [], []
             for last, belief in self.beliefs.items():
                 prior = branch(belief, w, self.model.delta2)
-                fits.append(newton_step(prior, features, outcomes))
-                log_integral = laplace(prior, features, outcomes, fits[-1].mean)
-                weights.append(log_weight(log_integral, chance, self.log_probs[last]))
-            q, log_q[w] = softmax(weights), logsumexp(weights)
+                fits.append(newton_step(prior, batch))
+                log_integral = laplace(prior, batch, fits[-1].mean)
+                log_weights.append(log_weight(log_integral, chance, self.log_probs[last]))
+            q, log_q[w] = softmax(log_weights), logsumexp(log_weights)
             beliefs[w] = Gaussian(merged_mean(q, fits), merged_cov(q, fits))
         log_evidence = float(logsumexp(list(log_q.values())))
         self.beliefs, self.log_probs = beliefs, {w: log_q[w] - log_evidence for w in log_q}
@@ -98,14 +119,19 @@ class Printed:
         return merged_cov(np.exp(list(self.log_probs.values())), about_mean)
 
 
-def _curvature(prior: Gaussian, z: Floats, theta: Floats) -> Floats:
-    """−∇²ℓ(θ) = Σ⁻¹ + Σ_i p_i (1 − p_i) z_i z_i'"""
-    return np.asarray(np.linalg.inv(prior.cov) + (z.T * expit(z @ theta) * expit(-z @ theta)) @ z)
+def _curvature(prior: Gaussian, batch: Batch, theta: Floats) -> Floats:
+    """−∇²ℓ(θ) = Σ⁻¹ + Σ_i n_i p_i (1 − p_i) z_i z_i'"""
+    x = batch.logits(theta)
+    information = (batch.z.T * batch.n * expit(x) * expit(-x)) @ batch.z
+    return np.asarray(np.linalg.inv(prior.cov) + information)
 
 
-def _mean_risk(belief: Gaussian, z: Floats) -> Floats:
+def _mean_risk(belief: Gaussian, z: Floats, offset: Floats | float) -> Floats:
     """E sigmoid(z'θ) = Pr(L < z'θ) for logistic L, by a sum over the narrower of the two."""
-    centre, sd = (z @ belief.mean)[:, None], np.sqrt((z @ belief.cov * z).sum(axis=1))[:, None]
+    centre, sd = (
+        (offset + z @ belief.mean)[:, None],
+        np.sqrt((z @ belief.cov * z).sum(axis=1))[:, None],
+    )
     x = np.linspace(-30, 30, 121)
     over_logit = expit(centre + sd * x) @ softmax(-(x**2) / 2)
     over_noise = ndtr((centre - x) / sd.clip(1)) @ softmax(log_expit(x) + log_expit(-x))

@@ -245,7 +245,7 @@ def predict_then_learn(method: Learner, stream: Stream) -> tuple[Floats, list[fl
         risks.append(risk)
         log_evidence += [] if evidence is None else [evidence]
         if seen % max(1, stream.n_batches // _PATH_POINTS) == 0 and seen < stream.n_batches:
-            path[stream.batches.offsets[seen]] = method.mean
+            path[stream.batches.bounds[seen]] = method.mean
     table = pd.DataFrame(list(path.values()), columns=[COEF + name for name in stream.coef_names])
     return np.concatenate(risks), log_evidence, table.assign(time=list(path))
 

@@ -20,11 +20,8 @@ class ExactRun:
     """
 
     def __init__(self, model: MarBLR, stream: Stream, rng: Rng) -> None:
-        rows, offsets = whiten(model, stream, model.scale), stream.batches.offsets
         self._model, self._rng, self._learnt = model, rng, 0
-        self._cloud = ParticleFilter(
-            rows, offsets, model.alpha, model.delta2, PARTICLES, rng, lambda _: None
-        )
+        self._cloud = ParticleFilter(model, stream, PARTICLES, rng, lambda _: None)
 
     @property
     def mean(self) -> Floats:

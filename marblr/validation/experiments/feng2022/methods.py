@@ -49,13 +49,13 @@ def default_filters(priors: dict[str, MarBLR]) -> dict[str, Learner]:
 
 def oracles(stream: Stream, shifts: Sequence[int]) -> dict[str, Learner]:
     """The fits in hindsight, to the whole stream and between `shifts`, where they exist."""
-    features, outcomes, offsets = stream.batches
+    features, outcomes, _, _, bounds = stream.batches
     found: dict[str, Learner] = {}
     segmentations = {"oracle-static": ()} | ({"oracle-dynamic": shifts} if shifts else {})
     for name, inner in segmentations.items():
         edges = np.array([0, *inner, stream.n_batches])
         fits = [
-            maximum_likelihood(features[a:b], outcomes[a:b]) for a, b in pairwise(offsets[edges])
+            maximum_likelihood(features[a:b], outcomes[a:b]) for a, b in pairwise(bounds[edges])
         ]
         if all(fit is not None for fit in fits):
             found[name] = Hindsight(np.repeat(np.array(fits), np.diff(edges), axis=0))

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from marblr.models.logistic import MarBLR, log_likelihood
+from marblr.models.likelihood import log_likelihood
+from marblr.models.logistic import MarBLR
 from marblr.support.arrays import Floats
 from marblr.validation.budget import inverse_information, widest_prior
 from marblr.validation.fitting import maximum_likelihood

@@ -27,7 +27,7 @@ class Box(NamedTuple):
 class Lattice:
     """The points of a box, in one or two dimensions, where θ = origin + scale @ u."""
 
-    def __init__(self, box: Box, origin: Floats, scale: Floats, delta2: float) -> None:
+    def __init__(self, box: Box, origin: Floats, scale: Floats) -> None:
         self.box, self.origin, self.scale = box, origin, scale
         self.axes = [
             low + step * np.arange(size)
@@ -35,20 +35,11 @@ class Lattice:
         ]
         self.shape = tuple(len(axis) for axis in self.axes)
         self.points = np.array(np.meshgrid(*self.axes, indexing="ij")).reshape(len(self.axes), -1)
-        self._jumps = [_jump_matrix(axis, delta2) for axis in self.axes] if delta2 else []
 
     def log_prior(self) -> Floats:
         log_cell = np.log(self.box.step / np.sqrt(2 * np.pi)).sum()
         log_mass: Floats = log_cell - (self.points**2).sum(axis=0) / 2
         return log_mass.reshape(self.shape)
-
-    def shift(self, mass: Floats) -> Floats:
-        """Where `mass` is after a shift, less what leaves the box. It is its own transpose."""
-        moved: Floats = self._jumps[0] @ mass
-        if len(self._jumps) == 1:
-            return moved
-        moved[moved < np.exp(FLOOR)] = 0
-        return moved @ self._jumps[1]
 
     def marginals(self, mass: Floats) -> list[Floats]:
         return [mass] if mass.ndim == 1 else [mass.sum(axis=1), mass.sum(axis=0)]
@@ -103,14 +94,6 @@ class Lattice:
 
 def to_mass(log_mass: Floats) -> Floats:
     return np.exp(log_mass, out=np.zeros_like(log_mass), where=log_mass > FLOOR)
-
-
-def _jump_matrix(axis: Floats, delta2: float) -> Floats:
-    step = axis[1] - axis[0]
-    # The norm of an endless lattice: a jump that is finer than the lattice still loses no mass.
-    reach = np.ceil(10 * np.sqrt(delta2) / step)
-    norm = np.exp(-((step * np.arange(-reach, reach + 1)) ** 2) / (2 * delta2)).sum()
-    return to_mass(-((axis[:, None] - axis) ** 2) / (2 * delta2) - np.log(norm))
 
 
 def _waves(places: Floats, fundamental: float, count: int) -> np.ndarray:

@@ -1,17 +1,18 @@
-"""The forward and backward recursions on one lattice.
+"""The forward and backward recursions on one lattice. With S and E the convolutions of the shifts
+and of the passing effects, each with its chance of none:
 
-predicted_t = (1 − α) filtered_{t−1} + α shift(filtered_{t−1})
-filtered_t  ∝ predicted_t × likelihood_t
-smoothed_t  = filtered_t × [(1 − α) r + α shift(r)],   r = smoothed_{t+1} / predicted_{t+1}
+predicted_t = S filtered_{t−1}
+filtered_t  ∝ predicted_t × E likelihood_t
+smoothed_t  = filtered_t × S (smoothed_{t+1} / predicted_{t+1})
 """
 
 import math
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
+from marblr.inference.logistic.exact.grid.convolution import Convolution
 from marblr.inference.logistic.exact.grid.lattice import FLOOR, Lattice, to_mass
 from marblr.inference.logistic.exact.likelihood import Rows, score_rows
 from marblr.support.arrays import Floats, Ints
@@ -25,62 +26,63 @@ class Belief(NamedTuple):
     log_filtered: Floats
     filtered: Floats
     log_predicted: Floats
-    predicted: Floats
+    reached: Floats  # the sum of the distributions that the lattice must hold
+    passing_share: Floats | float  # the probability of a passing effect, given θ
     shift_prob: float
     log_evidence: float
+    depth: float  # the least log of a convolution, at the posterior's peak
     risk: Floats  # of the distinct rows
 
 
 class PooledRows(NamedTuple):
-    """A stream's distinct rows, grouped by their batch and their number of copies."""
+    """A stream's distinct rows, each with the weight of all its copies."""
 
     rows: Rows
-    groups: list[list[tuple[int, int, int]]]  # for each batch: first row, last row + 1, and copies
+    bounds: Ints
     place: Ints  # of each of the stream's rows, in time order
 
     @classmethod
-    def of(cls, rows: Rows, offsets: Ints) -> "PooledRows":
-        batch = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+    def of(cls, rows: Rows, bounds: Ints) -> "PooledRows":
+        batch = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
         table = np.column_stack([batch, rows.sign, rows.base, *rows.columns])
-        _, kept, place, copies = np.unique(table, True, True, True, axis=0)
-        order = np.lexsort([copies, batch[kept]])
-        kept, keys = kept[order], np.column_stack([batch[kept], copies])[order]
-        groups: list[list[tuple[int, int, int]]] = [[] for _ in offsets[1:]]
-        for first, stop in pairwise([*np.sort(np.unique(keys, True, axis=0)[1]), len(kept)]):
-            groups[keys[first, 0]].append((first, stop, keys[first, 1]))
-        pooled = Rows(np.ascontiguousarray(rows.columns[:, kept]), rows.base[kept], rows.sign[kept])
-        return cls(pooled, groups, np.argsort(order)[place])
+        _, kept, place = np.unique(table, True, True, axis=0)
+        pooled = rows.take(kept)._replace(weight=np.bincount(place, rows.weight), plain=False)
+        return cls(pooled, np.searchsorted(batch[kept], np.arange(len(bounds))), place)
 
 
 class GridRecursion:
-    def __init__(self, lattice: Lattice, pooled: PooledRows, alpha: float) -> None:
-        self.lattice, self.pooled, self.alpha = lattice, pooled, alpha
-        self.n_batches = len(pooled.groups)
+    def __init__(
+        self, lattice: Lattice, pooled: PooledRows, shifts: Convolution, passing: Convolution
+    ) -> None:
+        self.lattice, self.pooled, self.shifts, self.passing = lattice, pooled, shifts, passing
+        self.n_batches = len(pooled.bounds) - 1
+        self.no_shift, self.no_passing = (max(1 - each.chance, 0) for each in (shifts, passing))
 
     def forward(self) -> Iterator[Belief]:
         belief = None
         for t in range(self.n_batches):
             yield (belief := self._advance(t, belief))
 
-    def backward(self) -> Iterator[tuple[Floats, float]]:
-        """The smoothed masses and shift probability of each batch, from the last to the first."""
+    def backward(self) -> Iterator[tuple[Floats, float, Floats | float]]:
+        """Each batch's smoothed masses, shift probability and `passing_share`, from the last."""
         beliefs = self._forward_reversed()
         later = next(beliefs)
         smoothed = later.filtered
         for belief in beliefs:
-            if self.alpha == 0:
-                yield smoothed, 0.0
-                continue
-            ratio = smoothed * np.exp(-np.maximum(later.log_predicted, FLOOR))
-            ratio[ratio < math.exp(FLOOR)] = 0
-            by_shift = self.alpha * belief.filtered * self.lattice.shift(ratio)
-            yield smoothed, float(by_shift.sum())
-            smoothed, later = by_shift + (1 - self.alpha) * belief.filtered * ratio, belief
-        yield smoothed, 0.0
+            earlier, shift_prob = smoothed, 0.0
+            if self.shifts.chance:
+                ratio = smoothed * np.exp(-np.maximum(later.log_predicted, FLOOR))
+                ratio[ratio < math.exp(FLOOR)] = 0
+                by_shift = belief.filtered * self.shifts(ratio)
+                earlier = by_shift + self.no_shift * belief.filtered * ratio
+                shift_prob = float(by_shift.sum())
+            yield smoothed, shift_prob, later.passing_share
+            smoothed, later = earlier, belief
+        yield smoothed, 0.0, later.passing_share
 
     def _forward_reversed(self) -> Iterator[Belief]:
         """Memory grows as √T: only some beliefs are kept, and the rest are worked out again."""
-        stride = max(math.isqrt(self.n_batches), _CELLS_KEPT // (4 * self.lattice.points.shape[1]))
+        stride = max(math.isqrt(self.n_batches), _CELLS_KEPT // (5 * self.lattice.points.shape[1]))
         starts = [belief for t, belief in enumerate(self.forward()) if t % stride == 0]
         while starts:
             first = (len(starts) - 1) * stride
@@ -94,32 +96,47 @@ class GridRecursion:
         if before is None:
             log_predicted = self.lattice.log_prior()
             predicted = to_mass(log_predicted)
-        elif self.alpha == 0:
+        elif not self.shifts.chance:
             log_predicted, predicted = before.log_filtered, before.filtered
         else:
-            shifted = self.alpha * self.lattice.shift(before.filtered)
-            predicted = (1 - self.alpha) * before.filtered + shifted + math.exp(2 * FLOOR)
+            shifted = self.shifts(before.filtered)
+            predicted = self.no_shift * before.filtered + shifted + math.exp(2 * FLOOR)
             log_predicted = np.log(predicted)
 
-        log_joint, risks = log_predicted, []
-        for first, stop, copies in self.pooled.groups[t]:
-            fit, risk = score_rows(
-                self.pooled.rows, first, stop, self.lattice.points, predicted.ravel()
-            )
-            log_joint = log_joint + copies * fit.reshape(predicted.shape)
-            risks.append(risk)
-        peak = log_joint.max()
-        filtered = to_mass(log_joint - peak)
+        # The rows see φ, which is θ with any passing effect.
+        seen = predicted
+        if self.passing.chance:
+            seen = self.no_passing * predicted + self.passing(predicted)
+        rows, batch = self.pooled.rows, self.pooled.bounds[t : t + 2].tolist()
+        log_fit, risk = score_rows(rows, batch[0], batch[1], self.lattice.points, seen.ravel())
+        log_fit, best = log_fit.reshape(predicted.shape), 0.0
+        passing_share: Floats | float = 0.0
+        if self.passing.chance:
+            fit = to_mass(log_fit - (best := log_fit.max()))
+            passed = self.passing(fit)
+            blurred = self.no_passing * fit + passed + math.exp(2 * FLOOR)
+            log_fit, passing_share = np.log(blurred), passed / blurred
+            seen = seen + seen * fit / (np.vdot(seen, fit) + 1e-300)
+
+        log_joint = log_predicted + log_fit
+        peak = log_joint.argmax()
+        filtered = to_mass(log_joint - log_joint.flat[peak])
         total = filtered.sum()
         filtered /= total
-        log_evidence = peak + math.log(total)
+        log_total = log_joint.flat[peak] + math.log(total)
         shift_prob = 0.0 if shifted is None else float(np.vdot(filtered, shifted / predicted))
+        depth = min(
+            log_predicted.flat[peak] if self.shifts.chance else 0.0,
+            log_fit.flat[peak] if self.passing.chance else 0.0,
+        )
         return Belief(
-            log_joint - log_evidence,
+            log_joint - log_total,
             filtered,
             log_predicted,
-            predicted,
+            filtered + seen,
+            passing_share,
             min(shift_prob, 1.0),
-            log_evidence,
-            np.concatenate(risks),
+            log_total + best,
+            depth,
+            risk,
         )

@@ -12,11 +12,13 @@ import numpy as np
 import xarray as xr
 from scipy.special import expit
 
+from marblr.inference.logistic.exact.grid.convolution import Convolution, finest_detail
 from marblr.inference.logistic.exact.grid.lattice import FLOOR, Box, Lattice
 from marblr.inference.logistic.exact.grid.recursion import GridRecursion, PooledRows
-from marblr.inference.logistic.exact.likelihood import whiten
+from marblr.inference.logistic.exact.likelihood import Rows, whiten
 from marblr.inference.logistic.results import label_results, stack_records, standard_deviations
-from marblr.models.logistic import MarBLR
+from marblr.models.effects import Effects
+from marblr.models.logistic import DynamicLogistic
 from marblr.models.stream import Stream
 from marblr.support.arrays import Floats, number_within
 from marblr.support.progress import progress_bar
@@ -49,37 +51,42 @@ class Grid:
     """`max_work` caps one pass over the stream, in likelihood terms of about a nanosecond."""
 
     def __init__(
-        self, model: MarBLR, stream: Stream, progress: bool, max_work: float = MAX_WORK
+        self, model: DynamicLogistic, stream: Stream, progress: bool, max_work: float = MAX_WORK
     ) -> None:
         self.model, self.stream, self.progress = model, stream, progress
         self.max_work = max_work if max_work == np.inf else number_within("max_work", max_work, 0)
         rows = whiten(model, stream, model.scale)
         if model.d > 2:
             raise GridRefusal(f"the grid needs d ≤ 2, but d is {model.d}: use method='smc'")
-        # Turning the axes to those of the data's information lets each have its own step.
-        variance = expit(rows.base) * expit(-rows.base)
-        self.scale = model.scale @ np.linalg.eigh((rows.columns * variance) @ rows.columns.T)[1]
-        self.pooled = PooledRows.of(whiten(model, stream, self.scale), stream.batches.offsets)
-        self.alpha, self.delta2 = (0.0, 0.0) if model.is_static else (model.alpha, model.delta2)
+        self.scale = model.scale @ _best_axes(model, rows)
+        self.pooled = PooledRows.of(whiten(model, stream, self.scale), stream.batches.bounds)
+        self.shifts = [] if model.is_static else _whitened(model.shifts, self.scale)
+        self.passing = _whitened(model.passing, self.scale)
+        # For each axis, about the most variance that effects add within one batch.
+        self.jump = np.zeros(model.d)
+        for kinds, times in ((self.shifts, 1 + 3 * model.alpha), (self.passing, 1)):
+            self.jump += times * np.max([0 * self.jump, *(np.diag(c) for _, c in kinds)], axis=0)
 
-        # The grid must also follow the steepest row's sigmoid, and the shape of a shift.
+        # The grid must also follow the steepest row's sigmoid, and the shape of each effect.
         step = 1.5 / np.abs(self.pooled.rows.columns).max(axis=1).clip(1.5)
-        self.longest_step = np.minimum(step, np.sqrt(self.delta2 or np.inf))
+        details = [finest_detail(cov) for _, cov in self.shifts + self.passing]
+        self.longest_step = np.min([step, *details], axis=0).clip(1e-12)
 
     def box_around(self, mean: Floats, cov: Floats) -> Box:
         """A first box, from a guess at each batch's moments. A poor guess costs only time."""
         whitener = np.linalg.inv(self.scale)
         centre, cov = (mean - self.model.theta_init) @ whitener.T, whitener @ cov @ whitener.T
-        jump = self.delta2 * (1 + self.alpha * 3)
-        reach = _REACH * np.sqrt(np.einsum("tii->ti", cov) + jump)
+        reach = _REACH * np.sqrt(np.einsum("tii->ti", cov) + self.jump)
         narrowest = 1 / np.sqrt(np.einsum("tii->ti", np.linalg.inv(cov)).max(axis=0))
         low, high = (centre - reach).min(axis=0), (centre + reach).max(axis=0)
-        edge = _REACH * np.sqrt(1 + jump)
+        edge = _REACH * np.sqrt(1 + self.jump)
         return Box(low.clip(max=-edge), high.clip(edge), np.minimum(self.longest_step, narrowest))
 
     def work(self, box: Box) -> float:
         """Of a pass. A batch also takes about 30 terms a point, and a product with each jump."""
-        per_point = len(self.pooled.rows.base) + self.stream.n_batches * (30 + box.shape.sum() / 15)
+        products = max(len(self.shifts) + 2 * len(self.passing), 1)
+        each_batch = 30 * (1 + bool(self.passing)) + products * box.shape.sum() / 15
+        per_point = len(self.pooled.rows.base) + self.stream.n_batches * each_batch
         return float(box.shape.prod() * per_point + _WORK_PER_BATCH * self.stream.n_batches)
 
     def least_work(self, box: Box) -> float:
@@ -111,14 +118,15 @@ class Grid:
         records: list[dict[str, Floats | float]] = []
         risks = []
         for step in self._shown(recursion.forward(), lattice):
-            peak = np.unravel_index(step.filtered.argmax(), lattice.shape)
-            if final and self.alpha and step.log_predicted[peak] < FLOOR + 100:
+            if final and step.depth < FLOOR + 100:
                 raise GridRefusal(
                     "the data lie too far outside the prior for the grid's arithmetic: "
                     "widen the prior or use method='smc'"
                 )
-            surveys.append(_survey(lattice, step.filtered + step.predicted, step.log_filtered))
-            records.append(_describe(lattice, step.filtered, step.shift_prob, final))
+            surveys.append(_survey(lattice, step.reached, step.log_filtered))
+            records.append(
+                self._describe(lattice, step.filtered, step.shift_prob, step.passing_share, final)
+            )
             records[-1]["log_evidence"] = step.log_evidence
             risks.append(step.risk)
         risk = self.stream.to_input_order(np.concatenate(risks)[self.pooled.place])
@@ -126,16 +134,16 @@ class Grid:
 
     def _smooth(self, recursion: GridRecursion, final: bool) -> tuple[Answers, _Survey]:
         lattice, surveys, records = recursion.lattice, [], []
-        for mass, shift_prob in self._shown(recursion.backward(), lattice):
+        for mass, shift_prob, passing_share in self._shown(recursion.backward(), lattice):
             if abs(mass.sum() - 1) > TOLERANCE:
                 raise GridRefusal("the data lie too far outside the prior for the grid to smooth")
             surveys.append(_survey(lattice, mass, np.log(mass + np.exp(FLOOR))))
-            records.append(_describe(lattice, mass, shift_prob, final))
+            records.append(self._describe(lattice, mass, shift_prob, passing_share, final))
         return stack_records(records[::-1]), _overall(surveys)
 
     def _pilot(self) -> Box:
         """Cheap passes that find where the posteriors go and how narrow they get."""
-        step, reach = self.longest_step, np.full(self.model.d, 7 + 3 * np.sqrt(self.delta2))
+        step, reach = self.longest_step, 7 + 3 * np.sqrt(self.jump)
         box = Box(-reach, reach, step)
         self._check_size(box)
         while True:
@@ -152,8 +160,9 @@ class Grid:
 
     def _recursion(self, box: Box) -> GridRecursion:
         self._check_size(box)
-        lattice = Lattice(box, self.model.theta_init, self.scale, self.delta2)
-        return GridRecursion(lattice, self.pooled, self.alpha)
+        lattice = Lattice(box, self.model.theta_init, self.scale)
+        effects = Convolution(lattice, self.shifts), Convolution(lattice, self.passing)
+        return GridRecursion(lattice, self.pooled, *effects)
 
     def _fits(self, box: Box) -> bool:
         cells = max(box.shape.prod(), (box.shape**2).max() / 10)
@@ -173,13 +182,33 @@ class Grid:
             yield step
             self.bar.update(each)
 
+    def _describe(
+        self, lattice: Lattice, mass: Floats, shift_prob: float, share: Floats | float, final: bool
+    ) -> dict[str, Floats | float]:
+        mean, cov = lattice.moments(mass)
+        record: dict[str, Floats | float] = {"theta_mean": mean, "theta_cov": cov}
+        record["shift_prob"] = shift_prob
+        if self.model.passing:
+            record["passing_prob"] = min((mass * share).sum(), 1.0)
+        return record | ({"theta_quantile": lattice.quantiles(mass)} if final else {})
 
-def _describe(
-    lattice: Lattice, mass: Floats, shift_prob: float, quantiles: bool
-) -> dict[str, Floats | float]:
-    mean, cov = lattice.moments(mass)
-    extra = {"theta_quantile": lattice.quantiles(mass)} if quantiles else {}
-    return {"theta_mean": mean, "theta_cov": cov, "shift_prob": shift_prob, **extra}
+
+def _whitened(effects: Effects, scale: Floats) -> list[tuple[float, Floats]]:
+    """The chance and covariance of each kind that can come about, in the lattice's coordinates."""
+    roots = np.linalg.solve(scale, effects.root)
+    return [(p, r @ r.T) for p, r in zip(effects.chance[1:], roots[1:], strict=True) if p]
+
+
+def _best_axes(model: DynamicLogistic, rows: Rows) -> Floats:
+    """A turn of the whitened axes: to those of the most lopsided effect, which can then be
+    convolved axis by axis, or else to those of the data, which lets each have its own step."""
+    sizes = [c for each in (model.shifts, model.passing) for _, c in _whitened(each, model.scale)]
+    lopsided = [np.ptp(spread) / (spread[-1] or 1) for spread in map(np.linalg.eigvalsh, sizes)]
+    variance = rows.weight * expit(rows.base) * expit(-rows.base)
+    chosen = (rows.columns * variance) @ rows.columns.T
+    if max(lopsided, default=0) > 1e-11:
+        chosen = sizes[np.argmax(lopsided)]
+    return np.asarray(np.linalg.eigh(chosen)[1])
 
 
 def _survey(lattice: Lattice, mass: Floats, log_posterior: Floats) -> _Survey:

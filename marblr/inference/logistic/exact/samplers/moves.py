@@ -1,8 +1,9 @@
 """Markov moves that leave the exact posterior of a path unchanged. MCMC and SMC share them.
 
-- redraw: new shifts and levels for a stretch of the path, proposed from fitted Gaussian terms.
+- redraw: new kinds and levels for a stretch of the path, proposed from fitted Gaussian terms.
 - slice: new levels by elliptical slice sampling, for posteriors that are far from Gaussian.
 - slide: a shift moves to a nearby batch.
+- renew: a batch gets a new passing effect; see `passing`.
 """
 
 import math
@@ -13,25 +14,29 @@ import numpy as np
 from marblr.inference.logistic.exact.likelihood import CHUNK
 from marblr.inference.logistic.exact.samplers.chainmodel import (
     Chain,
+    Freedom,
+    draw_kinds,
     draw_levels,
-    draw_shifts,
+    gather_terms,
     new_chain,
 )
+from marblr.inference.logistic.exact.samplers.passing import follow_levels, renew_effects
 from marblr.inference.logistic.exact.samplers.paths import Paths
 from marblr.inference.logistic.exact.samplers.target import (
     Path,
     Target,
     batches_fit,
+    copy_effects,
+    copy_segment,
+    excess,
     path_fit,
-    present_excess,
     segment_end,
     segment_of,
-    set_segment,
-    term_value,
 )
-from marblr.inference.logistic.exact.samplers.terms import add_terms, term_parts
-from marblr.support.arrays import Floats, Ints, Rng
-from marblr.support.compiled import inner_kernel, kernel, subroutine
+from marblr.inference.logistic.exact.samplers.terms import term_parts
+from marblr.support.arrays import Floats, Rng
+from marblr.support.compiled import inner_kernel, kernel, spliced, subroutine
+from marblr.support.smallmatrix import multiply
 
 # The slice move's ellipses come from a Student-t, so they reach far when the point is far out.
 _SLICE_DOF = 4.0
@@ -49,9 +54,9 @@ class Plan(NamedTuple):
 
 class _Space(NamedTuple):
     chain: Chain
-    levels: Floats  # (4, segment, coef)
-    fit: Floats
-    logits: Floats
+    new: Path  # a proposed stretch, whose starts and kinds are the chain's
+    levels: Floats  # (3, segment, coef)
+    scratch: Floats
 
 
 @kernel
@@ -69,19 +74,22 @@ def sweep_paths(
     With `in_series`, each path after the first starts from the one before it, which makes
     them a Markov chain, and `log_likelihood` receives each one's.
     """
-    n_batches, (n_paths, capacity, d) = len(target.offsets) - 1, paths.level.shape
-    chain = new_chain(np.empty((n_batches + 1, d + 1, d)), np.empty(n_batches + 1, np.int64))
-    space = _Space(chain, np.empty((4, capacity, d)), np.empty(capacity), np.empty(CHUNK))
-    fit = np.empty(capacity)
+    n_batches, (n_paths, capacity, d) = len(target.bounds) - 1, paths.level.shape
+    whole_numbers, levels = np.empty((3, n_batches + 1), np.int64), np.empty((4, capacity, d))
+    kinds, effect = whole_numbers[2, : len(target.log_scale[0])], np.empty((n_batches, d))
+    chain, fits = new_chain(whole_numbers[0], whole_numbers[1], kinds, d), np.empty((2, capacity))
+    new = Path(chain.time, chain.shift, levels[3], kinds, effect[: len(kinds)], fits[1])
+    space = _Space(chain, new, levels[:3], np.empty(CHUNK + d))
     accepted = tried = 0
     for p in range(n_paths):
-        path, count = Path(paths.start[p], paths.level[p], fit), paths.n_segments[p]
+        path, count = _one_of(paths, p, fits[0]), paths.n_segments[p]
         if in_series and p > 0:
-            count = paths.n_segments[p - 1]
+            before, count = _one_of(paths, p - 1, fits[0]), paths.n_segments[p - 1]
+            copy_effects(before, path, 0, n_batches)
             for i in range(count):
-                set_segment(path, i, paths.start[p - 1, i], paths.level[p - 1, i], fit[i])
+                copy_segment(before, i, path, i)
         else:
-            fit[:] = np.nan
+            path.fit[:] = np.nan
         for _ in range(sweeps):
             whole = plan.window >= n_batches - plan.first
             edge = plan.first - (0 if whole else int(rng.random() * plan.window))
@@ -91,19 +99,31 @@ def sweep_paths(
                 accepted, tried, edge = accepted + moved, tried + 1, edge + plan.window
                 if plan.slices:
                     _slice(target, path, count, first, last, space, rng)
-            _slide(target, plan.first, plan.last_free, path, count, space.logits, rng)
+            _slide(target, plan.first, plan.last_free, path, count, space.scratch, rng)
+            if len(kinds):
+                renew_effects(
+                    target, plan.first, plan.last_free, path, count, new, chain, space.scratch, rng
+                )
         paths.n_segments[p] = count
         if in_series:
-            log_likelihood[p] = path_fit(target, path, count, space.logits)
+            log_likelihood[p] = path_fit(target, path, count, space.scratch)
     return accepted / tried
 
 
 @kernel
-def slide_shifts(target: Target, start: Ints, level: Floats, rng: Rng) -> float:
-    """Slide each shift of one path, in place; return the path's log likelihood."""
-    path, logits = Path(start, level, np.full(len(start), np.nan)), np.empty(CHUNK)
-    _slide(target, 0, len(target.offsets) - 2, path, len(start), logits, rng)
-    return path_fit(target, path, len(start), logits)
+def slide_shifts(target: Target, paths: Paths, rng: Rng) -> float:
+    """Slide each shift of the first path, in place; return its log likelihood."""
+    count, scratch = paths.n_segments[0], np.empty(CHUNK + paths.level.shape[2])
+    path = _one_of(paths, 0, np.full(count, np.nan))
+    _slide(target, 0, len(target.bounds) - 2, path, count, scratch, rng)
+    return path_fit(target, path, count, scratch)
+
+
+@spliced
+def _one_of(paths: Paths, p: int, fit: Floats) -> Path:
+    return Path(
+        paths.start[p], paths.kind[p], paths.level[p], paths.passing[p], paths.effect[p], fit
+    )
 
 
 @subroutine
@@ -122,40 +142,40 @@ def _redraw(
     Only the present shifts and a random share of the other batches may hold a shift afterwards
     (as in Rao and Teh 2013), so the cost follows the number of shifts and not of batches.
     """
-    chain, levels = space.chain, space.levels[0]
-    low, high = segment_of(path, count, first), segment_of(path, count, last) + 1
-    last_free, n = min(last, plan.last_free), 0
-    candidate = first + _gap(plan.density, rng) if last_free > first else last + 1
+    chain, new = space.chain, space.new
+    low, high = _open_stretch(target, path, count, first, last, space)
+    # How many passing effects can change at once and be accepted varies, so the share is random.
+    density, share = (1.0, rng.random() ** 4) if len(new.passing) else (plan.density, 0.0)
+    free, n = Freedom(first, min(last, plan.last_free), density, share), 0
+    candidate = first + _gap(density, rng) if free.last > first else last + 1
     for i in range(low, high):
-        chain.time[n], chain.shift[n], n = path.start[i], 1, n + 1
+        chain.time[n], chain.shift[n], n = path.start[i], path.kind[i], n + 1
         chain.time[n] = end = segment_end(target, path, count, i)
-        while candidate < min(end, last_free + 1):
+        while candidate < min(end, free.last + 1):
             if candidate > path.start[i]:
                 chain.time[n], chain.shift[n], chain.time[n + 1], n = candidate, 0, end, n + 1
-            candidate += _gap(plan.density, rng)
-    if n > 1:
-        _gather_terms(target, path, count, low, high, chain, n)
-        log_odds = np.log(target.alpha) - np.log((1 - target.alpha) * plan.density)
-        draw_shifts(chain, n, last_free, log_odds, target.delta2, rng)
-    m = 0
-    for k in range(n):
-        chain.time[m], m = chain.time[k], m + chain.shift[k]
+            candidate += _gap(density, rng)
+    if n > 1 or len(new.passing):
+        gather_terms(target, chain, n)
+        draw_kinds(target, chain, n, free, rng)
+    m = 1
+    for k in range(1, n):
+        chain.time[m], chain.shift[m], m = chain.time[k], chain.shift[k], m + (chain.shift[k] > 0)
     chain.time[m] = chain.time[n]
     growth = m - (high - low)
     if count + growth > len(path.start):
         return count, False
 
-    _gather_terms(target, path, count, low, high, chain, m)
-    draw_levels(chain, m, target.delta2, 1.0, levels, rng)
-    log_ratio = _excess(target, levels, m, space)
-    log_ratio -= present_excess(target, path, count, low, high, space.logits)
+    gather_terms(target, chain, m)
+    draw_levels(chain, m, target.shifts.root, 1.0, new.level, rng)
+    log_ratio = _proposed_excess(target, path, count, m, space, rng)
+    log_ratio -= excess(target, path, count, low, high, space.scratch)
     if not log_ratio > -rng.standard_exponential():
         return count, False
     for step in range(count - high if growth else 0):
         i = count - 1 - step if growth > 0 else high + step
-        set_segment(path, i + growth, path.start[i], path.level[i], path.fit[i])
-    for k in range(m):
-        set_segment(path, low + k, chain.time[k], levels[k], space.fit[k])
+        copy_segment(path, i, path, i + growth)
+    _accept(new, m, path, low)
     return count + growth, True
 
 
@@ -170,23 +190,21 @@ def _slice(
     rng: Rng,
 ) -> None:
     """Generalised elliptical slice sampling (Nishihara, Murray and Adams 2014)."""
-    chain, d = space.chain, path.level.shape[1]
-    low, high = segment_of(path, count, first), segment_of(path, count, last) + 1
-    m, present = high - low, path.level[low:high]
-    levels, mean, other, gap = space.levels[0], space.levels[1], space.levels[2], space.levels[3]
+    chain, d, shifts = space.chain, path.level.shape[1], target.shifts
+    low, high = _open_stretch(target, path, count, first, last, space)
+    m, present, shape = high - low, path.level[low:high], _SLICE_DOF / 2
+    levels, mean, other, gap = space.new.level, space.levels[0], space.levels[1], space.levels[2]
     for k in range(m):
-        chain.time[k] = path.start[low + k]
+        chain.time[k], chain.shift[k] = path.start[low + k], path.kind[low + k]
+        shape += (shifts.rank[chain.shift[k]] if k else d) / 2
     chain.time[m] = segment_end(target, path, count, high - 1)
-    _gather_terms(target, path, count, low, high, chain, m)
-    draw_levels(chain, m, target.delta2, 0.0, mean, rng)
+    gather_terms(target, chain, m)
+    draw_levels(chain, m, shifts.root, 0.0, mean, rng)
 
-    shape, distance = (
-        (_SLICE_DOF + m * d) / 2,
-        _distance(chain, m, target.delta2, present, mean, gap),
-    )
+    distance = _distance(chain, m, shifts.precision, present, mean, gap)
     scale = math.sqrt((_SLICE_DOF + distance) / 2 / rng.standard_gamma(shape))
-    draw_levels(chain, m, target.delta2, scale, other, rng)
-    floor = present_excess(target, path, count, low, high, space.logits) - distance / 2
+    draw_levels(chain, m, shifts.root, scale, other, rng)
+    floor = excess(target, path, count, low, high, space.scratch) - distance / 2
     floor += shape * math.log(_SLICE_DOF + distance) - rng.standard_exponential()
 
     angle = 2 * math.pi * rng.random()
@@ -196,11 +214,10 @@ def _slice(
             for j in range(d):
                 levels[k, j] = mean[k, j] + (present[k, j] - mean[k, j]) * math.cos(angle)
                 levels[k, j] += (other[k, j] - mean[k, j]) * math.sin(angle)
-        distance = _distance(chain, m, target.delta2, levels, mean, gap)
-        height = _excess(target, levels, m, space) - distance / 2
+        distance = _distance(chain, m, shifts.precision, levels, mean, gap)
+        height = _proposed_excess(target, path, count, m, space, rng) - distance / 2
         if height + shape * math.log(_SLICE_DOF + distance) > floor:
-            for k in range(m):
-                set_segment(path, low + k, chain.time[k], levels[k], space.fit[k])
+            _accept(space.new, m, path, low)
             return
         below, above = (angle, above) if angle < 0 else (below, angle)
         angle = below + (above - below) * rng.random()
@@ -208,7 +225,7 @@ def _slice(
 
 @subroutine
 def _slide(
-    target: Target, after: int, last: int, path: Path, count: int, logits: Floats, rng: Rng
+    target: Target, after: int, last: int, path: Path, count: int, scratch: Floats, rng: Rng
 ) -> None:
     """Offer each shift that lies after batch `after` a Metropolis move, no further than `last`."""
     for i in range(segment_of(path, count, after) + 1, count):
@@ -220,53 +237,75 @@ def _slide(
         if first <= max(path.start[i - 1], after) or stop > limit:
             continue
         way = 1.0 if new > old else -1.0
-        gain = way * batches_fit(target, first, stop, path.level[i - 1], logits)
-        loss = way * batches_fit(target, first, stop, path.level[i], logits)
+        gain = way * batches_fit(target, first, stop, path.level[i - 1], path.effect, scratch)
+        loss = way * batches_fit(target, first, stop, path.level[i], path.effect, scratch)
         if gain - loss > -rng.standard_exponential():
             path.start[i] = new
             path.fit[i - 1] += gain
             path.fit[i] -= loss
 
 
-@subroutine
-def _gather_terms(
-    target: Target, path: Path, count: int, low: int, high: int, chain: Chain, n: int
-) -> None:
-    """Give each node its batches' terms, and the end nodes the pull of their neighbours."""
-    d, terms = path.level.shape[1], target.terms
-    for k in range(n):
-        add_terms(terms[chain.time[k + 1]], terms[chain.time[k]], chain.term[k], -1.0)
-    for j in range(d):
-        chain.term[0, j, j] += 1 / target.delta2 if low else 1.0
-        if low:
-            chain.term[0, d, j] += path.level[low - 1, j] / target.delta2
-        if high < count:
-            chain.term[n - 1, j, j] += 1 / target.delta2
-            chain.term[n - 1, d, j] += path.level[high, j] / target.delta2
+@inner_kernel
+def _open_stretch(
+    target: Target, path: Path, count: int, first: int, last: int, space: _Space
+) -> tuple[int, int]:
+    """The segments that hold these batches, and any that are tied to them by a shift that cannot
+    go in every direction. The chain's ends get the pull of their neighbours."""
+    d, shifts, ends = path.level.shape[1], target.shifts, space.chain.ends
+    low, high = segment_of(path, count, first), segment_of(path, count, last) + 1
+    while low > 0 and shifts.rank[path.kind[low]] < d:
+        low -= 1
+    while high < count and shifts.rank[path.kind[high]] < d:
+        high += 1
+    for end, link, neighbour in ((0, low, low - 1), (1, high, high)):
+        linked = 0 < link < count
+        for j in range(d + 1):
+            for k in range(d):
+                ends[end, j, k] = j == k and end == 0
+                if linked and j < d:
+                    ends[end, j, k] = shifts.precision[path.kind[link], j, k]
+        if linked:
+            multiply(ends[end], path.level[neighbour], ends[end, d], d)
+    stop = segment_end(target, path, count, high - 1)
+    for t in range(path.start[low], min(stop, len(path.passing))):
+        space.new.passing[t] = path.passing[t]
+    return low, high
 
 
-@subroutine
-def _excess(target: Target, levels: Floats, m: int, space: _Space) -> float:
-    """How far the proposed levels' log likelihood lies above their terms."""
-    excess, time = 0.0, space.chain.time
+@inner_kernel
+def _proposed_excess(
+    target: Target, path: Path, count: int, m: int, space: _Space, rng: Rng
+) -> float:
+    """How far the log likelihood of the m proposed segments lies above their terms."""
+    if len(space.new.passing):
+        follow_levels(target, path, count, space.new, m, space.chain.scratch[2:], rng)
     for k in range(m):
-        space.fit[k] = batches_fit(target, time[k], time[k + 1], levels[k], space.logits)
-        excess += space.fit[k] - term_value(target.terms, time[k], time[k + 1], levels[k])
-    return excess
+        space.new.fit[k] = math.nan
+    return excess(target, space.new, m + 1, 0, m, space.scratch)
+
+
+@inner_kernel
+def _accept(new: Path, m: int, path: Path, low: int) -> None:
+    copy_effects(new, path, new.start[0], new.start[m])
+    for k in range(m):
+        copy_segment(new, k, path, low + k)
 
 
 @subroutine
 def _distance(
-    chain: Chain, m: int, delta2: float, levels: Floats, mean: Floats, gap: Floats
+    chain: Chain, m: int, precision: Floats, levels: Floats, mean: Floats, gap: Floats
 ) -> float:
     """The squared Mahalanobis distance of the levels from their Gaussian mean."""
-    distance = 0.0
+    d, distance, step = levels.shape[1], 0.0, chain.scratch[0, 0]
     for k in range(m):
-        for j in range(levels.shape[1]):
+        for j in range(d):
             gap[k, j] = levels[k, j] - mean[k, j]
-            distance += (gap[k, j] - gap[k - 1, j]) ** 2 / delta2 if k else 0.0
+            step[j] = gap[k, j] - gap[max(k - 1, 0), j]
+        distance += multiply(precision[chain.shift[k]], step, chain.scratch[1, 0], d)
         distance += term_parts(chain.term[k], gap[k])[1]
-    return distance
+    return (
+        distance + term_parts(chain.ends[0], gap[0])[1] + term_parts(chain.ends[1], gap[m - 1])[1]
+    )
 
 
 @inner_kernel

@@ -1,33 +1,39 @@
 """One run of sequential Monte Carlo over whole paths.
 
-Each particle meets a batch in three ways: by staying, by a shift from the prior, and by a shift
-that is steered towards the batch. It keeps one of them, and their total weight. If that would
+Each particle meets a batch in several ways: unchanged, and for each pair of a kind of shift and of
+passing effect, by a jump from the prior and by one that is steered towards the batch. It keeps one
+of them, and their total weight. If that would
 leave too few particles with weight, the batch is tempered in instead. Particles are
 rejuvenated by the moves that MCMC uses, since θ gets no noise of its own between shifts.
 """
 
 import math
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
 
-from marblr.inference.logistic.exact.likelihood import Rows, score_rows
+from marblr.inference.logistic.exact.likelihood import score_rows, whiten
 from marblr.inference.logistic.exact.samplers.moves import Plan, sweep_paths
 from marblr.inference.logistic.exact.samplers.paths import (
     Paths,
-    append_segments,
     empty_paths,
+    extend_paths,
+    gather_paths,
     last_levels,
     path_logits,
     take_paths,
 )
-from marblr.inference.logistic.exact.samplers.target import Target
+from marblr.inference.logistic.exact.samplers.target import Target, aim, jumps_of
 from marblr.inference.logistic.exact.samplers.terms import (
     DRAWS_FOR_SITES,
     cumulative_terms,
     fit_sites,
     sites_at_mode,
 )
+from marblr.models.logistic import DynamicLogistic
+from marblr.models.stream import Stream
 from marblr.support.arrays import Floats, Ints, Rng, choose_rows
 from marblr.support.progress import short_calls
 from marblr.support.threads import Tick
@@ -38,122 +44,130 @@ _REJUVENATE_BELOW, _TEMPER_BELOW, _STAGE_SHARE = 0.6, 0.35, 0.5
 # Rejuvenation goes on until θ keeps no more than this correlation with where it began.
 _MIXED_BELOW = 0.25
 _MAX_ROUNDS = 15
-# Staying is not tempered if its log evidence is this far below that of shifting.
+# A pair of kinds is not tempered if its log evidence is this far below that of a wider one.
 _NEGLIGIBLE = -18.0
+
+
+class _Way(NamedTuple):
+    """One way for each particle to meet a batch."""
+
+    kinds: tuple[int, int]  # of shift, and of passing effect
+    step: Floats  # (particle, coef)
+    effect: Floats
+    log_prior: Floats  # (particle,)
+    share: float  # in a forecast, for which the steered ways are of no use
 
 
 class ParticleFilter:
     """Weighted paths, in whitened coordinates, that follow the posterior batch by batch."""
 
     def __init__(
-        self,
-        rows: Rows,
-        offsets: Ints,
-        alpha: float,
-        delta2: float,
-        particles: int,
-        rng: Rng,
-        tick: Tick,
+        self, model: DynamicLogistic, stream: Stream, particles: int, rng: Rng, tick: Tick
     ) -> None:
-        self.rows, self.offsets, self.alpha, self.delta2 = rows, offsets.copy(), alpha, delta2
-        self.n, self.d, self.rng, self.tick = particles, len(rows.columns), rng, tick
+        self.rows, self.bounds = whiten(model, stream, model.scale), stream.batches.bounds.copy()
+        self.jumps, self.alpha = jumps_of(model), 0.0 if model.is_static else model.alpha
+        self.n, self.d, self.rng, self.tick = particles, model.d, rng, tick
         self.everyone = np.arange(particles)
-        self.room = 24 if alpha else 0
-        self.paths = empty_paths(particles, 1 + self.room, self.d)
+        self.room = 24 if self.alpha else 0
+        with_effects = stream.n_batches if model.passing else 0
+        self.paths = empty_paths(particles, 1 + self.room, self.d, with_effects)
         self.paths.level[:, 0] = rng.standard_normal((particles, self.d))
         self.log_weight = np.full(particles, -math.log(particles))
 
-    def step(self, t: int) -> tuple[Floats, float, float]:
-        """Take in batch t; return its risks, its log evidence and the probability of a shift."""
+    def step(self, t: int) -> tuple[Floats, float, Floats]:
+        """Take in batch t. Returns its risks, its log evidence, and the probabilities of a shift
+        and of a passing effect."""
         if self.alpha and self.paths.n_segments.max() == self.paths.start.shape[1]:
             self.paths = take_paths(self.paths, self.everyone, self.room)
-        alpha = self.alpha if t else 0.0
-        points, log_prior, share = self._candidates(t, alpha)
-        weight = np.exp(self.log_weight)
-        log_likelihood, risk = self._score(t, points, np.outer(share, weight).ravel())
+        level = last_levels(self.paths)
+        ways = [way for pair in self._pairs(t) for way in self._ways(t, level, *pair)]
+        kinds, steps, effects, log_prior, share = map(np.array, zip(*ways, strict=True))
+        weight = np.outer(share, np.exp(self.log_weight)).ravel()
+        log_likelihood, risk = self._score(t, level + steps + effects, weight)
         log_joint = log_prior + log_likelihood.reshape(log_prior.shape)
-        gain = _log_sum(log_joint)
 
-        if _share_kept(self.log_weight, gain) >= _TEMPER_BELOW:
-            chances = np.exp(log_joint - gain)
-            way = choose_rows(chances, self.rng)
-            shifted = np.flatnonzero(way)
-            append_segments(self.paths, shifted, t, points[way[shifted], shifted])
-            log_weight, shift_chance = self.log_weight + gain, chances[1:].sum(axis=0)
+        if _share_kept(self.log_weight, gain := _log_sum(log_joint)) >= _TEMPER_BELOW:
+            chosen = choose_rows(np.exp(log_joint - gain), self.rng), self.everyone
+            extend_paths(self.paths, t, kinds[chosen[0]], steps[chosen], effects[chosen])
+            log_joint += self.log_weight
         else:
-            log_weight, shift_chance = self._temper_both(t, alpha, log_joint)
+            kinds, log_joint = self._temper_each(t, ways, log_joint)
+        log_weight = _log_sum(log_joint)
         log_evidence = float(_log_sum(log_weight))
         self.log_weight = log_weight - log_evidence
-        weight = np.exp(self.log_weight)
-        shift_prob = min(float((weight * shift_chance).sum()), 1.0)
+        chances = np.exp(log_joint - log_evidence).sum(axis=1) @ (kinds > 0)
 
-        if 1 / (weight**2).sum() < _REJUVENATE_BELOW * self.n:
+        if 1 / np.exp(2 * self.log_weight).sum() < _REJUVENATE_BELOW * self.n:
             self.paths = self._rejuvenate(self.paths, self.log_weight, t, 1.0)
             self.log_weight = np.full(self.n, -math.log(self.n))
-        return risk, log_evidence, shift_prob
+        return risk, log_evidence, chances.clip(max=1)
 
-    def _candidates(self, t: int, alpha: float) -> tuple[Floats, Floats, Floats]:
-        """Points (way, particle, coef), their log weights, and each way's share of a forecast."""
-        level = last_levels(self.paths)
-        if alpha == 0:
-            return level[None], np.zeros((1, self.n)), np.ones(1)
-        # The steered shift is the prior's, times the batch's Gaussian term.
-        term = self._batch_term(t, level)
-        root = np.linalg.cholesky(term[:-1] + np.eye(self.d) / self.delta2)
-        unwhiten = np.linalg.inv(root)
-        centre = (term[-1] + level / self.delta2) @ unwhiten.T
-        noise = self.rng.standard_normal((2, self.n, self.d))
-        shifts = np.stack(
-            [level + math.sqrt(self.delta2) * noise[0], (centre + noise[1]) @ unwhiten]
-        )
+    def _pairs(self, t: int) -> list[tuple[tuple[int, int], float]]:
+        """The kinds that can come about at batch t, with their log chance."""
+        shifts, passing = self.jumps[0].log_chance if t else [0.0], self.jumps[1].log_chance
+        pairs = product(enumerate(shifts), enumerate(passing))
+        return [((s, p), one + other) for (s, one), (p, other) in pairs if one + other > -math.inf]
+
+    def _ways(self, t: int, level: Floats, kinds: tuple[int, int], log_chance: float) -> list[_Way]:
+        if not any(kinds):
+            nothing = np.zeros_like(level)
+            return [
+                _Way(kinds, nothing, nothing, np.full(self.n, log_chance), math.exp(log_chance))
+            ]
+        # The jumps are Rξ for ξ ~ N(0, I). The steered ξ is that times the batch's Gaussian term.
+        roots = [jumps.root[kind] for jumps, kind in zip(self.jumps, kinds, strict=True)]
+        both = np.hstack([root for root, kind in zip(roots, kinds, strict=True) if kind])
+        term = self._batch_term(t, level, both @ both.T)
+        factor = np.linalg.cholesky(np.eye(len(both.T)) + both.T @ term[:-1] @ both)
+        unwhiten = np.linalg.inv(factor)
+        centre = (term[-1] - level @ term[:-1]) @ (both @ unwhiten.T)
+        normal = self.rng.standard_normal((2, *centre.shape))
+        normal[1] = (centre + normal[1]) @ unwhiten
         # Each of the two is weighted as a draw from their even mixture.
-        log_ratio = _squares(shifts - level) / self.delta2 - _squares(shifts @ root - centre)
-        log_ratio = log_ratio / 2 + np.log(np.diag(root) * math.sqrt(self.delta2)).sum()
-        stay = np.full((1, self.n), math.log(1 - alpha) if alpha < 1 else -math.inf)
-        log_prior = np.concatenate([stay, math.log(alpha) - np.logaddexp(0, log_ratio)])
-        return np.concatenate([level[None], shifts]), log_prior, np.array([1 - alpha, alpha, 0])
+        log_ratio = (_squares(normal) - _squares(normal @ factor - centre)) / 2
+        log_prior = log_chance - np.logaddexp(0, log_ratio + np.log(np.diag(factor)).sum())
+        steps, effects = normal[..., : self.d] @ roots[0].T, normal[..., -self.d :] @ roots[1].T
+        parts = zip(steps, effects, log_prior, (math.exp(log_chance), 0.0), strict=True)
+        return [_Way(kinds, *part) for part in parts]
 
-    def _batch_term(self, t: int, level: Floats) -> Floats:
-        batch = slice(*self.offsets[t : t + 2])
-        rows = Rows(
-            self.rows.columns[:, batch].copy(), self.rows.base[batch], self.rows.sign[batch]
-        )
-        precision = np.diag(1 / (level.var(axis=0) + self.delta2))
+    def _batch_term(self, t: int, level: Floats, jump: Floats) -> Floats:
+        rows = self.rows.take(np.arange(*self.bounds[t : t + 2]))
+        precision = np.linalg.inv(np.diag(level.var(axis=0) + 1e-12) + jump)
         sites = sites_at_mode(rows, np.vstack([precision, precision @ level.mean(axis=0)]))
         term: Floats = cumulative_terms(rows, np.array([0, len(rows.base)]), *sites)[1]
         return term
 
-    def _temper_both(self, t: int, alpha: float, log_joint: Floats) -> tuple[Floats, Floats]:
-        """Temper staying and shifting apart, as one population would lose the rarer; then pair
-        them off. Returns the log weights and each particle's chance of having shifted."""
-        if alpha == 0:
-            self.paths, log_weight = self._temper(self.paths, t)
-            return log_weight, np.zeros(self.n)
-        stayed, shifted = (take_paths(self.paths, self.everyone, self.room) for _ in range(2))
-        jumps = math.sqrt(self.delta2) * self.rng.standard_normal((self.n, self.d))
-        append_segments(shifted, self.everyone, t, last_levels(shifted) + jumps)
-        shifted, log_shift = self._temper(shifted, t)
-        log_shift += math.log(alpha)
-        log_stay = self.log_weight + log_joint[0]
-        if _log_sum(log_stay) > _log_sum(log_shift) + _NEGLIGIBLE:
-            stayed, log_stay = self._temper(stayed, t)
-            log_stay += math.log(1 - alpha)
-
-        log_weight = np.logaddexp(log_stay, log_shift)
-        chance = np.exp(log_shift - log_weight)
-        chosen = np.flatnonzero(self.rng.random(self.n) < chance)
-        width = shifted.start.shape[1]
-        self.paths = take_paths(stayed, self.everyone, width)
-        self.paths.n_segments[chosen] = shifted.n_segments[chosen]
-        self.paths.start[chosen, :width] = shifted.start[chosen]
-        self.paths.level[chosen, :width] = shifted.level[chosen]
-        return log_weight, chance
+    def _temper_each(self, t: int, ways: list[_Way], log_joint: Floats) -> tuple[Ints, Floats]:
+        """Temper each pair of kinds apart, as one population would lose the rarer; then give each
+        particle one of its versions. Returns the pairs, and their log weights (pair, particle)."""
+        from_prior = [way for way in ways if way.share]
+        from_prior.sort(key=lambda way: -_squares(way.step + way.effect).sum())
+        kinds, populations, log_weights, best = [], [], [], -math.inf
+        for way in from_prior:
+            alike = [other.kinds == way.kinds for other in ways]
+            if _log_sum((self.log_weight + log_joint[alike]).ravel()) < best + _NEGLIGIBLE:
+                continue
+            paths = take_paths(self.paths, self.everyone, self.room)
+            extend_paths(paths, t, np.tile(way.kinds, (self.n, 1)), way.step, way.effect)
+            paths, log_weight = self._temper(paths, t)
+            kinds.append(way.kinds)
+            populations.append(paths)
+            log_weights.append(log_weight + math.log(way.share))
+            best = max(best, float(_log_sum(log_weights[-1])))
+        log_joint = np.array(log_weights)
+        chosen = choose_rows(np.exp(log_joint - _log_sum(log_joint)), self.rng)
+        places = [np.flatnonzero(chosen == k) for k in range(len(populations))]
+        self.paths = gather_paths(
+            list(zip(populations, places, places, strict=True)), self.n, self.room
+        )
+        return np.array(kinds), log_joint
 
     def _temper(self, paths: Paths, t: int) -> tuple[Paths, Floats]:
         """Raise batch t's likelihood from power 0 to 1. The weights sum to its evidence."""
         log_weight, power, log_evidence = self.log_weight, 0.0, 0.0
         while True:
-            gain, _ = self._score(t, last_levels(paths), np.zeros(self.n))
+            effect = paths.effect[:, t] if paths.effect.size else 0.0
+            gain, _ = self._score(t, last_levels(paths) + effect, np.zeros(self.n))
             step = _largest_step(log_weight, gain, 1 - power)
             log_weight = log_weight + step * gain
             if step == 1 - power:
@@ -169,10 +183,10 @@ class ParticleFilter:
         paths = take_paths(paths, np.searchsorted(cumulative, marks), self.room)
         before = last_levels(paths)
 
-        offsets, plan = self._plan(t, power, before)
-        calls = short_calls(self.n, 2 * (offsets[-1] - offsets[plan.first]) * self.d)
+        bounds, plan = self._plan(t, power, before)
+        calls = short_calls(self.n, 2 * (bounds[-1] - bounds[plan.first]) * self.d)
         for _ in range(_MAX_ROUNDS):
-            target = self._target(paths, offsets, power)
+            target = self._target(paths, bounds, power)
             accepted = []
             for some in calls:
                 part = Paths._make(array[some] for array in paths)
@@ -184,26 +198,27 @@ class ParticleFilter:
         return paths
 
     def _plan(self, t: int, power: float, level: Floats) -> tuple[Ints, Plan]:
-        if self.alpha == 0:
-            return self.offsets[[0, t, t + 1]], Plan(0, 0, 2, 1.0, slices=False)
+        if not (self.alpha or self.paths.effect.size):
+            return self.bounds[[0, t, t + 1]], Plan(0, 0, 2, 1.0, slices=False)
         # Far enough back that what lies before has lost its hold on the present θ.
-        shifts = 4 + 4 * level.var(axis=0).max() / self.delta2
-        first = int(max(0.0, t - shifts / self.alpha))
+        shifts = self.jumps[0]
+        drift = np.exp(shifts.log_chance) @ _squares(shifts.root)  # in a batch, along each axis
+        memory = 4 / max(self.alpha, 1e-300) + 4 * (level.var(axis=0) / (drift + 1e-300)).max()
+        first = int(max(0.0, t - memory))
         density = min(1.0, max(2 * self.alpha, 10 / (t + 1 - first)))
         last_free = t if power == 1 else t - 1
-        return self.offsets[: t + 2], Plan(first, last_free, t + 1, density, slices=False)
+        return self.bounds[: t + 2], Plan(first, last_free, t + 1, density, slices=False)
 
-    def _target(self, paths: Paths, offsets: Ints, power: float) -> Target:
+    def _target(self, paths: Paths, bounds: Ints, power: float) -> Target:
         few = take_paths(paths, self.rng.integers(self.n, size=DRAWS_FOR_SITES))
-        omega, kappa = fit_sites(path_logits(self.rows, offsets, few), self.rows.sign)
-        omega[offsets[-2] :] *= power
-        kappa[offsets[-2] :] *= power
-        terms = cumulative_terms(self.rows, offsets, omega, kappa)
-        return Target(self.rows, offsets, terms, self.alpha, self.delta2, power)
+        omega, kappa = fit_sites(path_logits(self.rows, bounds, few), self.rows)
+        omega[bounds[-2] :] *= power
+        kappa[bounds[-2] :] *= power
+        return aim(self.rows, bounds, self.jumps, (omega, kappa), power)
 
     def _score(self, t: int, points: Floats, weight: Floats) -> tuple[Floats, Floats]:
         columns = np.ascontiguousarray(points.reshape(-1, self.d).T)
-        return score_rows(self.rows, self.offsets[t], self.offsets[t + 1], columns, weight)
+        return score_rows(self.rows, self.bounds[t], self.bounds[t + 1], columns, weight)
 
 
 def _log_sum(log_values: Floats) -> Floats:

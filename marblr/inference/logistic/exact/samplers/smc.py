@@ -4,11 +4,10 @@ import numpy as np
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
-from marblr.inference.logistic.exact.likelihood import whiten
 from marblr.inference.logistic.exact.samplers.particles import ParticleFilter
 from marblr.inference.logistic.exact.samplers.paths import last_levels
 from marblr.inference.logistic.results import LEVELS, pool_runs, stack_records, summarise_points
-from marblr.models.logistic import MarBLR
+from marblr.models.logistic import DynamicLogistic
 from marblr.models.stream import Stream
 from marblr.support.arrays import Floats, Rng, Seed, count_at_least
 from marblr.support.memory import require_memory
@@ -16,7 +15,7 @@ from marblr.support.threads import Tick, map_on_threads, usable_cores
 
 
 def filter_by_smc(
-    model: MarBLR,
+    model: DynamicLogistic,
     stream: Stream,
     *,
     particles: int = 2048,
@@ -32,27 +31,26 @@ def filter_by_smc(
     """
     count_at_least("particles", particles, 8 * model.d)
     count_at_least("runs", runs, 2)
-    rows = whiten(model, stream, model.scale)
     alpha = 0.0 if model.is_static else model.alpha
     n_batches, d = stream.n_batches, model.d
-    segments = 25 + 1.5 * alpha * n_batches
+    segments = 25 + (1.5 * alpha + 2 * bool(model.passing)) * n_batches
     require_memory(
-        32 * min(runs, usable_cores(cores)) * particles * segments * (d + 1)
+        32 * min(runs, usable_cores(cores)) * particles * segments * (d + 2)
         + 24 * runs * (n_batches * d * (d + len(LEVELS)) + stream.n_rows),
         f"{runs} runs of {particles:,} particles",
         "lower particles or runs, or use fewer, larger batches",
     )
 
     def run(rng: Rng, tick: Tick) -> dict[str, Floats]:
-        offsets = stream.batches.offsets
-        cloud = ParticleFilter(rows, offsets, alpha, model.delta2, particles, rng, tick)
+        cloud = ParticleFilter(model, stream, particles, rng, tick)
         records, risks = [], []
         for t in range(n_batches):
-            risk, log_evidence, shift_prob = cloud.step(t)
+            risk, log_evidence, (shift_prob, passing_prob) = cloud.step(t)
             if model.is_static and t:
                 shift_prob = model.alpha
             theta = model.theta_init + last_levels(cloud.paths) @ model.scale.T
             record = summarise_points(theta, np.exp(cloud.log_weight))
+            record |= {"passing_prob": passing_prob} if model.passing else {}
             records.append(record | {"log_evidence": log_evidence, "shift_prob": shift_prob})
             risks.append(risk.clip(0, 1))
             tick(1)

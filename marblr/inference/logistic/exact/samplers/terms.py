@@ -5,13 +5,15 @@ sites are the likelihood itself. Fitted to the likelihood, they are a stand-in f
 proposes moves, which Metropolis-Hastings then corrects.
 """
 
+import math
+
 import numpy as np
 
 from marblr.inference.logistic.exact.likelihood import Rows, write_logits
-from marblr.support.arrays import Floats, Ints
+from marblr.models.likelihood import row_terms
+from marblr.support.arrays import Floats, Ints, Rng
 from marblr.support.compiled import inner_kernel, kernel, subroutine
-from marblr.support.fastmath import exp
-from marblr.support.smallmatrix import factorise, forward_substitute, solve
+from marblr.support.smallmatrix import back_substitute, dot, factorise, forward_substitute, solve
 
 # Sites only shape proposals, so a few draws fit them well enough.
 DRAWS_FOR_SITES = 24
@@ -19,12 +21,12 @@ _MAX_NEWTON_STEPS = 50
 
 
 @kernel
-def cumulative_terms(rows: Rows, offsets: Ints, omega: Floats, kappa: Floats) -> Floats:
+def cumulative_terms(rows: Rows, bounds: Ints, omega: Floats, kappa: Floats) -> Floats:
     """Entry t is the sum of the sites of all batches before t."""
     d = len(rows.columns)
-    sums = np.zeros((len(offsets), d + 1, d))
-    for t in range(len(offsets) - 1):
-        first, stop = offsets[t], offsets[t + 1]
+    sums = np.zeros((len(bounds), d + 1, d))
+    for t in range(len(bounds) - 1):
+        first, stop = bounds[t], bounds[t + 1]
         weight, pull, base = omega[first:stop], kappa[first:stop], rows.base[first:stop]
         for j in range(d):
             column, entry = rows.columns[j][first:stop], 0.0
@@ -40,19 +42,23 @@ def cumulative_terms(rows: Rows, offsets: Ints, omega: Floats, kappa: Floats) ->
 
 
 @kernel
-def fit_sites(logits: Floats, sign: Floats) -> tuple[Floats, Floats]:
+def fit_sites(logits: Floats, rows: Rows) -> tuple[Floats, Floats]:
     """The sites (ω, κ) that match the likelihood's mean slope and curvature over the
     draws of `logits`, (draw, row)."""
-    draws, n = logits.shape
+    (draws, n), sign = logits.shape, rows.sign
     omega, kappa, centre = np.zeros(n), np.zeros(n), np.zeros(n)
     for draw in logits:
+        for i in range(n if rows.beta else 0):
+            _, slope, curvature = row_terms(sign[i] * draw[i], rows.beta)
+            omega[i], kappa[i] = omega[i] + curvature, kappa[i] + slope
+        for i in range(0 if rows.beta else n):  # apart, so that it has no powers to work out
+            _, slope, curvature = row_terms(sign[i] * draw[i], 0.0)
+            omega[i], kappa[i] = omega[i] + curvature, kappa[i] + slope
         for i in range(n):
-            odds = exp(-abs(draw[i]))
-            omega[i] += odds / (1 + odds) ** 2 / draws
-            kappa[i] += sign[i] * (1.0 if sign[i] * draw[i] < 0 else odds) / (1 + odds) / draws
             centre[i] += draw[i] / draws
     for i in range(n):
-        kappa[i] += omega[i] * centre[i]
+        omega[i] *= rows.weight[i] / draws
+        kappa[i] = kappa[i] * sign[i] * rows.weight[i] / draws + omega[i] * centre[i]
     return omega, kappa
 
 
@@ -62,7 +68,7 @@ def sites_at_mode(rows: Rows, prior: Floats) -> tuple[Floats, Floats]:
     d, n = rows.columns.shape
     logits, whole, last = np.zeros((1, n)), np.array([0, n]), np.full(d, np.inf)
     for _ in range(_MAX_NEWTON_STEPS):
-        omega, kappa = fit_sites(logits, rows.sign)
+        omega, kappa = fit_sites(logits, rows)
         term = cumulative_terms(rows, whole, omega, kappa)[1]
         add_terms(term, prior, term)
         factorise(term, d)
@@ -93,17 +99,66 @@ def log_integral(left: Floats, right: Floats, scratch: Floats) -> float:
 
 
 @subroutine
-def diffuse(term: Floats, delta2: float, out: Floats, scratch: Floats) -> float:
-    """Write the term that a shift makes of `term`; return the log of its constant factor."""
-    d = term.shape[1]
+def diffuse(term: Floats, root: Floats, out: Floats, scratch: Floats) -> float:
+    """Write the mean of `term` at u + Rξ, for ξ ~ N(0, I); return the log of its constant factor.
+
+    `scratch` has room for two terms, and `out` may be `term`.
+    """
+    d, across, factor = len(root), scratch[0], scratch[1]
+    log_det, quadratic = _in_jump(term, root, across, factor), 0.0
+    for j in range(d + 1):
+        quadratic = forward_substitute(factor, across[j], d)
+        for k in range(min(j + 1, d)):
+            entry = term[j, k]
+            for i in range(d):
+                entry -= across[j, i] * across[k, i] / factor[i, i]
+            out[j, k] = entry
+            if j < d:
+                out[k, j] = entry
+    return (quadratic - log_det) / 2
+
+
+@subroutine
+def draw_jump(
+    term: Floats, root: Floats, origin: Floats, noise: float, out: Floats, scratch: Floats, rng: Rng
+) -> None:
+    """Draw Rξ, where ξ ~ N(0, I) is weighted by `term` at origin + Rξ. See `draw_gaussian`."""
+    d, across, factor = len(root), scratch[0], scratch[1]
+    _in_jump(term, root, across, factor)
+    for i in range(d):
+        across[d, i] -= dot(origin, across[:, i], d)
+    draw_gaussian(factor, across[d], noise, rng)
+    for j in range(d):
+        out[j] = dot(root[j], across[d], d)
+
+
+@inner_kernel
+def draw_gaussian(factor: Floats, pull: Floats, noise: float, rng: Rng) -> None:
+    """Overwrite h with a draw from the term (J, h), given J from `factorise`. Its SDs are
+    multiplied by `noise`, so 0 gives the mean."""
+    forward_substitute(factor, pull, len(pull))
+    for j in range(len(pull) if noise else 0):
+        pull[j] += noise * math.sqrt(factor[j, j]) * rng.standard_normal()
+    back_substitute(factor, pull, len(pull))
+
+
+@inner_kernel
+def _in_jump(term: Floats, root: Floats, across: Floats, factor: Floats) -> float:
+    """Write JR with h'R below it, and factorise I + R'JR; return its log determinant."""
+    d = len(root)
     for j in range(d + 1):
         for k in range(d):
-            out[j, k] = term[j, k]
-            scratch[j, k] = delta2 * term[j, k] + (j == k)
-    log_det, quadratic = factorise(scratch, d), 0.0
-    for j in range(d + 1):
-        quadratic = solve(scratch, out[j], d)
-    return (delta2 * quadratic - log_det) / 2
+            across[j, k], factor[j, k] = 0.0, j == k
+    # Most roots are diagonal, so their zeros are skipped.
+    for i in range(d):
+        for k in range(d):
+            for j in range(d + 1 if root[i, k] else 0):
+                across[j, k] += term[j, i] * root[i, k]
+    for i in range(d):
+        for k in range(d):
+            for j in range(k + 1 if root[i, k] else 0):
+                factor[k, j] += root[i, k] * across[i, j]
+    return factorise(factor, d)
 
 
 @subroutine

@@ -21,7 +21,7 @@ def factorise(matrix: Floats, d: int) -> float:
             matrix[k, j] = matrix[j, k] * matrix[k, k]
             pivot -= matrix[j, k] * matrix[k, j]
         # A pivot below this is rounding error, and could have either sign.
-        pivot = max(pivot, 1e-15 * matrix[j, j])
+        pivot = max(pivot, 1e-15 * abs(matrix[j, j]))
         matrix[j, j] = pivot
         for i in range(j + 1, d):
             entry = matrix[i, j]

@@ -170,7 +170,9 @@ def test_losses_on_public_streams(shared, name, covariates, most):
 def test_a_shift_is_dated_even_in_single_rows_and_none_is_invented(clinic):
     def shifts(shift, seed):
         table = clinic(days=2000, size=1, shift=shift, seed=seed)
-        return find_shifts(np.arange(2000), *np.array([logit(table["score"]), table["outcome"]]), np.ones(2000))
+        return find_shifts(
+            np.arange(2000), *np.array([logit(table["score"]), table["outcome"]]), np.ones(2000)
+        )
 
     found = [shifts(1.0, seed).nlargest(1, "log10_bayes_factor").iloc[0] for seed in range(20)]
     assert sum(each.earliest <= 1000 <= each.latest for each in found) >= 17

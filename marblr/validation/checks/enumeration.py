@@ -39,7 +39,7 @@ def enumerate_shifts(
 def estimates_from_draws(draws: xr.DataTree) -> Estimates:
     """The same quantities from `sample`, but for the evidence."""
     posterior = draws["posterior"].to_dataset()
-    never = xr.zeros_like(posterior["shift"])
+    never = xr.zeros_like(posterior["theta"].isel(coef=0, drop=True), np.int8)
     kinds = [
         posterior.get(name, never) * (1 + posterior.get(f"{name}_kind", 0)) for name in _EFFECTS
     ]

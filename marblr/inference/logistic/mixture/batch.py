@@ -45,29 +45,35 @@ _THIRD, _SPARE_THIRD = -2, -1
 # The most that the rows may sum to in the fourth power of their logits' move from the pilot's,
 # which is the first term that the correction leaves out.
 _NEAR = 0.3
+_UNLIKELY = 0.15
 
 
 @inner_kernel
 def predict_batch(
     mixture: Mixture, count: int, stayed: int, alpha: float, rows: Floats, risk: Floats
 ) -> None:
-    """Add up each row's risk. Under a passing effect the mixture counts as one Gaussian."""
+    """Add up each row's risk. Under an unlikely passing effect, the mixture counts as Gaussian."""
     d, passing, cov = len(mixture.axes), int(mixture.header[at.PASSING]), mixture.matrices[0]
-    chances, ways = mixture.chances, 1 + int(mixture.header[at.SHIFTS])
-    for k in range(count):
-        weight = chances[0] * exp(mixture.log_weight[k]) * (1 - alpha if k < stayed else 1.0)
-        _add_risks(weight, mixture.mean[k], mixture.cov[k], rows, risk, mixture.lanes, mixture.axes)
-    for pair in range(passing * ways):
-        kind, way = 1 + pair // ways, pair % ways
-        shift = mixture.sizes[passing + way if way else 0]
-        for entry in range(d * d):
-            cov.flat[entry] = mixture.moments.flat[entry] + shift.flat[entry]
-            cov.flat[entry] += mixture.sizes[kind].flat[entry]
-        weight = chances[kind] * (alpha * chances[passing + way] if way else 1 - alpha)
-        _add_risks(weight, mixture.moments[d], cov, rows, risk, mixture.lanes, mixture.axes)
+    chances, sizes = mixture.chances, mixture.sizes
+    for kind in range(1 + passing):
+        as_one = kind > 0 and chances[kind] < _UNLIKELY
+        for k in range(1 + int(mixture.header[at.SHIFTS]) if as_one else count):
+            if as_one:
+                mean, own, shift = (
+                    mixture.moments[d],
+                    mixture.moments,
+                    sizes[passing + k if k else 0],
+                )
+                weight = alpha * chances[passing + k] if k else 1 - alpha
+            else:
+                mean, own, shift = mixture.mean[k], mixture.cov[k], sizes[0]
+                weight = exp(mixture.log_weight[k]) * (1 - alpha if k < stayed else 1.0)
+            for entry in range(d * d):
+                cov.flat[entry] = own.flat[entry] + shift.flat[entry] + sizes[kind].flat[entry]
+            _add_risks(chances[kind] * weight, mean, cov, rows, risk, mixture.lanes, mixture.axes)
 
 
-@subroutine
+@inner_kernel
 def _add_risks(
     weight: float, mean: Floats, cov: Floats, rows: Floats, risk: Floats, lanes: Floats, axes: Sized
 ) -> None:

@@ -66,7 +66,8 @@ def _sweep(
         tilt_rows(mixture, n, rows, start, 1)
         slope, curvature = lanes[lane.SLOPE], lanes[lane.CURVATURE]
         for i in range(n):
-            c, nu, new_tau = fitted_site(lanes, i, shift[i], tau[i], damping)
+            least = -0.5 / (max(weight[i], 1.0) * variance[i])
+            c, nu, new_tau = fitted_site(lanes, i, shift[i], tau[i], damping, least)
             curvature[i], slope[i] = new_tau - tau[i], nu - shift[i] - (new_tau - tau[i]) * logit[i]
             gain += weight[i] * (c - scale[i] + (slope[i] + curvature[i] * logit[i] / 2) * logit[i])
             scale[i], shift[i], tau[i] = c, nu, new_tau
@@ -74,8 +75,9 @@ def _sweep(
 
     narrowing = log_det + factorise(precision, d)
     distance = solve(precision, pull, d)
-    # A pivot that had to be raised to stay positive shows as a huge widening.
-    if not (narrowing > -25 - d and math.isfinite(gain + distance)):
+    # A pivot that had to be raised to stay positive shows as a huge widening. Where sites can be
+    # negative, a far smaller one is the start of a runaway.
+    if not (narrowing > -d - (2 if mixture.header[at.BETA] else 25) and math.isfinite(gain + distance)):
         return math.nan
     invert(precision, cov, d)
     for j in range(d):
@@ -86,15 +88,18 @@ def _sweep(
 
 @inner_kernel
 def fitted_site(
-    lanes: Floats, i: int, shift: float, precision: float, damping: float
+    lanes: Floats, i: int, shift: float, precision: float, damping: float, least: float
 ) -> tuple[float, float, float]:
-    """c, ν and τ for a lane that has been tilted, going `damping` of the way from this ν and τ."""
+    """c, ν and τ for a lane that has been tilted, going `damping` of the way from this ν and τ.
+
+    Under the β-divergence τ can be negative. The `least` stops it from undoing the whole belief.
+    """
     mu = lanes[lane.MEAN, i]
     v = lanes[lane.VARIANCE, i]
-    curvature = lanes[lane.CURVATURE, i]
+    curvature = max(lanes[lane.CURVATURE, i], least)
     widening = 1 / max(1 - curvature * v, 1e-6)
     shift += damping * ((lanes[lane.SLOPE, i] + mu * curvature) * widening - shift)
-    precision += damping * (curvature * widening - precision)
+    precision = max(precision + damping * (curvature * widening - precision), least)
     widening = 1 + precision * v
     mass = (2 * mu * shift + shift**2 * v - precision * mu**2) / widening - log(widening)
     return lanes[lane.LOG_MASS, i] - mass / 2, shift, precision

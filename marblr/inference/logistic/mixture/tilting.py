@@ -18,7 +18,8 @@ from marblr.support.smallmatrix import copy_numbers
 
 # Further lanes. Those from _RISK on are totals over the kinds, in the order of `tilt`'s.
 _OWN_VARIANCE, _RISK, _LOG_MASS, _SLOPE, _CURVATURE, PASSED = range(8, 14)
-_REACH, _MOST_NODES = 5.5, 1000  # in SDs, and on each side
+# Up to this variance the nodes follow the Gaussian, out to so many SDs; then the likelihood.
+_NARROW, _REACH = 9.0, 5.5
 
 
 @inner_kernel
@@ -79,10 +80,11 @@ def _tilt_robustly(lanes: Floats, n: int, beta: float) -> None:
     mass, first, second = lanes[lane.LOG_MASS], lanes[lane.SLOPE], lanes[lane.CURVATURE]
     widest = 1.0
     for i in range(n):
-        widest, mass[i], first[i], second[i] = max(widest, variance[i]), 1e-300, 0.0, 0.0
+        mass[i], first[i], second[i] = 1e-300, 0.0, 0.0
+        widest = max(widest, variance[i] if variance[i] <= _NARROW else 0.0)
     # The likelihood can draw the mass no further than this from the Gaussian's own.
     reach = _REACH + math.sqrt(min(widest, 2 / beta))
-    nodes = int(min(reach * math.sqrt(widest), _MOST_NODES))
+    nodes = int(reach * math.sqrt(widest))
     for node in range(-nodes, nodes + 1):
         z = reach * node / nodes
         weight = exp(-z * z / 2) * reach / nodes / math.sqrt(2 * math.pi)
@@ -93,6 +95,23 @@ def _tilt_robustly(lanes: Floats, n: int, beta: float) -> None:
             first[i] += height * slope
             second[i] += height * slope * z
     for i in range(n):
+        sd = math.sqrt(variance[i] + 1e-8)
+        if variance[i] > _NARROW:
+            mass[i], first[i], second[i] = _sums_if_wide(sign[i] * mean[i], sd, beta)
         slope = first[i] / mass[i]
-        second[i] = slope**2 - second[i] / (mass[i] * math.sqrt(variance[i] + 1e-8))
+        second[i] = slope**2 - second[i] / (mass[i] * sd)
         mass[i], first[i] = log(mass[i]), sign[i] * slope
+
+
+@inner_kernel
+def _sums_if_wide(margin: float, sd: float, beta: float) -> tuple[float, float, float]:
+    """The likelihood is a floor and a smooth step, so by parts the nodes need only cover that."""
+    lowest = -int(14 + min(14 / beta, 200))
+    mass, first, second = exp(row_terms(lowest - 0.5, beta)[0]), 0.0, 0.0
+    for x in range(lowest, 15):
+        (fit, slope, _), z = row_terms(float(x), beta), (x - margin) / sd
+        rise, density = exp(fit) * slope, exp(-z * z / 2) / (sd * math.sqrt(2 * math.pi))
+        mass += rise * math.erfc(z / math.sqrt(2)) / 2
+        first += rise * density
+        second += rise * density * z
+    return mass, first, second

@@ -1,6 +1,7 @@
 """The filters' error on fresh streams of several kinds, and the map of regimes in the docs.
 
 python benchmarks/accuracy.py streams
+python benchmarks/accuracy.py general
 python benchmarks/accuracy.py hard
 python benchmarks/accuracy.py map --out docs/figures/sweep.png
 """
@@ -23,6 +24,20 @@ KINDS = {
     "single rows": ([0.5, 0.25], 0.01, 1.0, 600, 1, 0.27),
     "wide prior, BLR": ([4, 1], 0, 0, 40, 25, 0.018),
     "wide prior, BLR, single rows": ([4, 1], 0, 0, 400, 1, 0.12),
+}
+# Prior variances, shifts, passing effects, β, batches, rows a batch, median score.
+USUAL, WIDE, SHIFTS = [0.25, 0.1], [4, 1], [(0.03, 1)]
+GENERAL = {
+    "two sizes of shift": (USUAL, [(0.3, 0.05), (0.02, 4)], [], 0, 40, 50, 0.27),
+    "a rare bad batch": (USUAL, SHIFTS, [(0.05, 9)], 0, 40, 50, 0.27),
+    "noise in every batch": (USUAL, SHIFTS, [(1, 0.3)], 0, 40, 50, 0.27),
+    "passing effects, rare events": (USUAL, SHIFTS, [(0.5, 1)], 0, 40, 100, 0.02),
+    "passing effects, single rows": (USUAL, [(0.01, 1)], [(0.05, 4)], 0, 300, 1, 0.27),
+    "noise in every batch, wide prior": (WIDE, [], [(1, 0.05)], 0, 40, 20, 0.1),
+    "junk scores": (USUAL, SHIFTS, [], 0.5, 40, 50, 0.27),
+    "junk scores, single rows": (USUAL, [(0.01, 1)], [], 0.5, 300, 1, 0.27),
+    "junk scores, wide prior": (WIDE, [], [], 0.5, 40, 20, 0.27),
+    "junk scores, rare events": (USUAL, SHIFTS, [], 0.5, 40, 50, 0.05),
 }
 # d, prior variance, α, rows a batch.
 HARD = [
@@ -47,6 +62,32 @@ def fresh_streams(arguments):
     study = mb.Runner().run(errors_on_one_stream, KINDS, replicates=30, seed=arguments.seed)
     by_kind = study.results.groupby("setting", sort=False)[["mixture", "paper"]]
     print(by_kind.agg(["median", "mean", "max"]).round(3))
+    print(f"{len(study.failures)} replicates failed")
+
+
+def errors_under_a_general_model(kind, seed):
+    """Under β, 2% of the scores are then replaced by 0 or 1."""
+    variances, *changes, n_batches, batch_size, event_rate = kind
+    rng, model = (
+        np.random.default_rng(seed),
+        mb.DynamicLogistic([0, 1], np.diag(variances), *changes),
+    )
+    design = mb.simulate_scores(n_batches, batch_size, event_rate=event_rate, seed=rng)
+    outcomes, features = model.simulate(design, seed=rng).stream.outcomes, design.features.copy()
+    junk = rng.random(design.n_rows) < (0.02 if model.beta else 0)
+    features[junk, 1] = rng.choice([-11.5, 11.5], junk.sum())
+    stream = mb.Stream(features, outcomes, design.batch_index)
+    check = mb.compare(model, stream, reference="grid", progress=False)
+    agrees = check.verdicts["mixture"].status == "agrees"
+    return pd.DataFrame([{"error": check.figures["mean_error"].item(), "agrees": agrees}])
+
+
+def general_streams(arguments):
+    study = mb.Runner().run(
+        errors_under_a_general_model, GENERAL, replicates=12, seed=arguments.seed
+    )
+    summary = {"error": ["median", "mean", "max"], "agrees": "sum"}
+    print(study.results.groupby("setting", sort=False).agg(summary).round(3))
     print(f"{len(study.failures)} replicates failed")
 
 
@@ -92,7 +133,12 @@ def map_of_regimes(arguments):
 
 
 if __name__ == "__main__":
-    studies = {"streams": fresh_streams, "hard": hard_streams, "map": map_of_regimes}
+    studies = {
+        "streams": fresh_streams,
+        "general": general_streams,
+        "hard": hard_streams,
+        "map": map_of_regimes,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--out", default="sweep.png")

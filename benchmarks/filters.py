@@ -75,6 +75,16 @@ def main():
         "MarBLR mixture, batches of 50": own(marblr, batched),
         "MarBLR mixture, single rows": own(marblr, single),
     }
+    for name, passing in {
+        "rare": [(0.02, 9)],
+        "constant": [(1, 0.3)],
+        "both": [(0.9, 0.1), (0.01, 9)],
+    }.items():
+        model = mb.DynamicLogistic(START, COVARIANCE, marblr.shifts, passing)
+        contenders[f"Passing effects, {name}, batches of 50"] = own(model, batched)
+        contenders[f"Passing effects, {name}, single rows"] = own(model, single)
+    robust = mb.DynamicLogistic(START, COVARIANCE, marblr.shifts, beta=0.5)
+    contenders["β = 0.5, batches of 50"] = own(robust, batched)
     # Taking turns spreads any noise evenly, and the best of each leaves compilation out.
     best = dict.fromkeys(contenders, np.inf)
     for _ in range(7):

@@ -36,6 +36,8 @@ def time_functions(n_batches, folder):
     scores, path = expit(stream.features[:, 1]), folder / f"{n_batches}.csv"
     table = {"time": stream.batch_index, "score": scores, "outcome": stream.outcomes}
     pd.DataFrame(table).to_csv(path, index=False)
+    noisy = mb.DynamicLogistic(model.theta_init, model.sigma_init, model.shifts, [(1, 0.3)])
+    average = mb.ModelAverage([mb.BLR(model.theta_init, model.sigma_init), model, noisy])
     quiet, made = {"progress": False}, {}
     jobs = {
         "read_stream": lambda: mb.read_stream(path),
@@ -46,6 +48,14 @@ def time_functions(n_batches, folder):
         "smooth": lambda: mb.smooth(model, stream, **quiet),
         "sample": lambda: made.update(draws=mb.sample(model, stream, seed=0, **quiet)),
         "diagnose": lambda: mb.diagnose(made["draws"]),
+        "add_predictive": lambda: mb.add_predictive(made["draws"].isel(chain=[0]), model, stream),
+        "passing effects: run_filter": lambda: mb.run_filter(noisy, stream),
+        "passing effects: smooth": lambda: mb.smooth(noisy, stream, **quiet),
+        "passing effects: sample": lambda: mb.sample(noisy, stream, seed=0, **quiet),
+        "passing effects: smc": lambda: mb.run_filter(noisy, stream, "smc", **quiet),
+        "average of three: run_filter": lambda: mb.run_filter(average, stream),
+        "AveragedFilter": lambda: step_through(mb.AveragedFilter(average), stream),
+        "assess": lambda: mb.assess(model, stream, **quiet),
         "compare": lambda: made.update(check=mb.compare(model, stream, **quiet)),
         "its report and files": lambda: made["check"].save(folder),
         "type_i_regret": lambda: mb.type_i_regret(model, stream, made["fast"]["log_evidence"]),

@@ -23,7 +23,9 @@ def test_an_average_of_chances_is_checked_by_the_model_that_it_equals(stream, so
     for name in expected:
         most = 5e-3 if name == "theta_quantile" else 1e-5
         np.testing.assert_allclose(found[name], expected[name], atol=most)
-    assert found["model_prob"].values[-1, 1] == pytest.approx(expected["shift_prob"].values[-1], abs=1e-5)
+    assert found["model_prob"].values[-1, 1] == pytest.approx(
+        expected["shift_prob"].values[-1], abs=1e-5
+    )
 
 
 def test_references_agree_and_the_filter_with_them(stream, tmp_path):

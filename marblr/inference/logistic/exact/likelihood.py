@@ -90,33 +90,30 @@ def score_rows(
 def _add_scores(
     rows: Rows, first: int, points: Floats, weight: Floats, log_likelihood: Floats, risk: Floats
 ) -> None:
+    """Neighbouring rows of one weight share a logarithm."""
     stop = first + len(risk)
-    logit_space, product_space = np.empty(CHUNK), np.empty(CHUNK)
+    logit_space, product_space = np.empty(CHUNK), np.ones(CHUNK)
     for start in range(0, len(weight), CHUNK):
         size = min(CHUNK, len(weight) - start)
         logits, product = logit_space[:size], product_space[:size]
         total, share = log_likelihood[start:], weight[start:]
-        for block in range(first, stop, CHUNK):
-            product[:] = 1.0
-            for row in range(block, min(block + CHUNK, stop)):
-                logits[:] = rows.base[row]
-                for j in range(len(points)):
-                    entry, axis = rows.columns[j, row], points[j][start:]
-                    for i in range(size):
-                        logits[i] += entry * axis[i]
-                sign, copies, expected = rows.sign[row], rows.weight[row], 0.0
-                plain = copies == 1 and not rows.beta
-                for i in range(size if plain else 0):
-                    odds = exp(-abs(logits[i]))
-                    expected += share[i] * (odds if logits[i] < 0 else 1.0) / (1 + odds)
-                    total[i] += sign * logits[i] if sign * logits[i] < 0 else 0.0
-                    product[i] *= 1 + odds
-                for i in range(0 if plain else size):
-                    fit, miss, _ = row_terms(sign * logits[i], 0.0)
-                    expected += share[i] * (miss if sign < 0 else 1 - miss)
-                    total[i] += 0.0 if rows.beta else copies * fit
-                for i in range(size if rows.beta else 0):
-                    total[i] += copies * row_terms(sign * logits[i], rows.beta)[0]
-                risk[row - first] += expected
+        for row in range(first, stop):
+            logits[:] = rows.base[row]
+            for j in range(len(points)):
+                entry, axis = rows.columns[j, row], points[j][start:]
+                for i in range(size):
+                    logits[i] += entry * axis[i]
+            sign, copies, expected = rows.sign[row], rows.weight[row], 0.0
+            plain = 0.0 if rows.beta else copies
             for i in range(size):
-                total[i] -= log(product[i])
+                odds = exp(-abs(logits[i]))
+                expected += share[i] * (odds if logits[i] < 0 else 1.0) / (1 + odds)
+                total[i] += plain * sign * logits[i] if sign * logits[i] < 0 else 0.0
+                product[i] *= 1 + odds
+            risk[row - first] += expected
+            for i in range(size if rows.beta else 0):
+                total[i] += copies * row_terms(sign * logits[i], rows.beta)[0]
+            if row + 1 == stop or row % CHUNK == 0 or rows.weight[row + 1] != copies:
+                for i in range(size):
+                    total[i] -= plain * log(product[i])
+                    product[i] = 1.0

@@ -55,7 +55,9 @@ def condition_on_row(mixture: Mixture, count: int, row: Floats, place: int) -> N
     if not (place >= 0 or header[at.SKEW_D]):
         return
     for k in range(count):
-        log_mass[k], lanes[lane.HELD, k], curvature[k] = fitted_site(lanes, k, 0.0, 0.0, 1.0, -1e300)
+        log_mass[k], lanes[lane.HELD, k], curvature[k] = fitted_site(
+            lanes, k, 0.0, 0.0, 1.0, -1e300
+        )
     for k in range(count if place >= 0 else 0):
         sites = mixture.sites[k]
         sites[0, place] = log_mass[k]

@@ -77,7 +77,9 @@ def _sweep(
     distance = solve(precision, pull, d)
     # A pivot that had to be raised to stay positive shows as a huge widening. Where sites can be
     # negative, a far smaller one is the start of a runaway.
-    if not (narrowing > -d - (2 if mixture.header[at.BETA] else 25) and math.isfinite(gain + distance)):
+    if not (
+        narrowing > -d - (2 if mixture.header[at.BETA] else 25) and math.isfinite(gain + distance)
+    ):
         return math.nan
     invert(precision, cov, d)
     for j in range(d):

@@ -46,8 +46,11 @@ class PooledRows(NamedTuple):
         batch = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
         table = np.column_stack([batch, rows.sign, rows.base, *rows.columns])
         _, kept, place = np.unique(table, True, True, axis=0)
-        pooled = rows.take(kept)._replace(weight=np.bincount(place, rows.weight), plain=False)
-        return cls(pooled, np.searchsorted(batch[kept], np.arange(len(bounds))), place)
+        weight = np.bincount(place, rows.weight)
+        order = np.lexsort([weight, batch[kept]])  # like weights are scored faster together
+        pooled = rows.take(kept[order])._replace(weight=weight[order], plain=False)
+        edges = np.searchsorted(batch[kept], np.arange(len(bounds)))
+        return cls(pooled, edges, np.argsort(order)[place])
 
 
 class GridRecursion:

@@ -7,7 +7,7 @@ earlier ranks (Dawid 1984). As normal scores, the ranks are tested for bias, spr
 import numpy as np
 import pandas as pd
 import xarray as xr
-from scipy import stats
+from scipy.special import chdtr, ndtr, ndtri
 
 from marblr.inference.logistic.averaging import average_filters
 from marblr.inference.logistic.filtering import run_filter
@@ -51,9 +51,7 @@ def predict_counts(model: Model, stream: Stream, rng: Rng) -> pd.DataFrame:
     rank = (below + rng.random(len(batches)) * (1 + ties)) / (_DRAWS + 1)
     low, high = np.quantile(counts, [0.025, 0.975], axis=0)
     table = {"events": events, "expected": counts.mean(axis=0), "low": low, "high": high}
-    return pd.DataFrame(
-        table | {"score": stats.norm.ppf(rank)}, pd.Index(stream.labels, name="batch")
-    )
+    return pd.DataFrame(table | {"score": ndtri(rank)}, pd.Index(stream.labels, name="batch"))
 
 
 def check_scores(scores: Floats) -> pd.DataFrame:
@@ -62,9 +60,9 @@ def check_scores(scores: Floats) -> pd.DataFrame:
     # The sum of the lagged products, over its SD given the earlier scores.
     runs = scores[1:] @ scores[:-1] / np.sqrt(scores[:-1] @ scores[:-1] + 1e-300)
     below = (
-        stats.norm.cdf(scores.sum() / np.sqrt(n)),
-        stats.chi2.cdf(scores @ scores, n),
-        stats.norm.cdf(runs),
+        ndtr(scores.sum() / np.sqrt(n)),
+        chdtr(n, scores @ scores),
+        ndtr(runs),
     )
     sizes = scores.mean(), scores @ scores / n - 1, runs / np.sqrt(max(n - 1, 1))
     p_values = 2 * np.minimum(below, 1 - np.array(below))

@@ -5,10 +5,11 @@ from functools import cache
 from itertools import product
 
 import numpy as np
+from scipy.special import logsumexp
 
-from marblr.inference.logistic.filtering import run_filter
+from marblr.inference.logistic.filtering import run_engine
 from marblr.inference.logistic.mixture.settings import FilterSettings
-from marblr.models.average import Model
+from marblr.models.average import Model, ModelAverage
 from marblr.models.logistic import BLR, MarBLR
 from marblr.models.stream import Stream
 from marblr.support.arrays import Floats
@@ -27,7 +28,10 @@ _INDIFFERENCE, _PRICE_OF_SHIFTS = 0.1, 1.0
 
 def quick_log_evidence(model: Model, stream: Stream) -> float:
     """A fast filter's estimate, over the whole stream."""
-    return float(run_filter(model, stream, _QUICK, progress=False)["log_evidence"].values.sum())
+    if isinstance(model, ModelAverage):
+        members = [quick_log_evidence(member, stream) for member in model.models]
+        return float(logsumexp(members, b=model.weights))
+    return float(run_engine(model, stream, _QUICK, progress=False)["log_evidence"].sum())
 
 
 def explore(

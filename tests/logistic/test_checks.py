@@ -100,6 +100,47 @@ def test_the_fitted_kernels_pass_geweke(model, kernel):
     assert geweke_test(model, mb.simulate_scores(5, 2, seed=0), kernel, steps=4000).passed
 
 
+def tampered(effects, **changes):
+    def change(target):
+        jumps = getattr(target, effects)
+        changed = jumps._replace(**{name: make(jumps) for name, make in changes.items()})
+        return target._replace(**{effects: changed})
+
+    return change
+
+
+GENERAL_FAULTS = {
+    "none": lambda target: target,
+    "passing effects cost nothing": lambda target: target._replace(log_scale=0 * target.log_scale),
+    "passing effects too small": tampered("passing", root=lambda jumps: jumps.root / 2),
+    "one kind of shift too likely": tampered(
+        "shifts", log_chance=lambda j: j.log_chance + np.eye(3)[2]
+    ),
+    "weights ignored": lambda target: target._replace(rows=target.rows._replace(plain=True)),
+    "β ignored": lambda target: target._replace(rows=target.rows._replace(beta=0.0)),
+}
+
+
+@pytest.fixture(scope="module")
+def robust_problem():
+    stream = suite._stream_for(suite.ROBUST, 3, 6, np.random.default_rng(0))
+    return stream, enumerate_shifts(suite.ROBUST, stream, points=2048)
+
+
+@pytest.mark.parametrize("fault", GENERAL_FAULTS)
+def test_faults_in_the_general_moves_are_caught(fault, robust_problem, monkeypatch):
+    (stream, listed), aim = robust_problem, mcmc.aim
+    monkeypatch.setattr(mcmc, "aim", lambda *given: GENERAL_FAULTS[fault](aim(*given)))
+    draws = mb.sample(suite.ROBUST, stream, 5000, 2, 0, warmup=50)
+    found = [agreement("enumeration", fault, listed, estimates_from_draws(draws))]
+    if "ignored" not in fault:
+        design = mb.simulate_scores(4, 3, seed=0)
+        found.append(geweke_test(suite.MODELS[2], design, "metropolis", steps=3000))
+    for outcome in found:
+        assert outcome.p_value >= 0
+        assert outcome.passed == (fault == "none"), outcome
+
+
 def test_grid_and_smc_match_enumeration(listed):
     for estimates in (
         estimates_from_smoother(mb.smooth(MODEL, STREAM, "grid")),

@@ -97,10 +97,10 @@ def test_a_resumed_bank_takes_up_new_levels(clinic, tmp_path):
     assert resumed.coefficients.loc["site[D]", "sd"] > 0
 
 
-@pytest.mark.parametrize("name", ["filter", "bank"])
+@pytest.mark.parametrize("name", ["filter-v1", "bank-v1", "filter-v2", "bank-v2"])
 def test_files_saved_by_earlier_releases_still_open(name):
     expected = json.loads((STORED / "expected.json").read_text())[name]
-    reviser = mb.Reviser.load(STORED / f"{name}-v1.json")
+    reviser = mb.Reviser.load(STORED / f"{name}.json")
     np.testing.assert_allclose(reviser.predict(expected["features"]), expected["risk"], rtol=1e-6)
     np.testing.assert_allclose(reviser.mean, expected["mean"], rtol=1e-9)
     reviser.update(expected["features"], [0, 1])

@@ -85,7 +85,7 @@ def run_filter(
         from marblr.inference.logistic.exact.samplers.smc import filter_by_smc
 
         return filter_by_smc(model, stream, seed=seed, progress=progress, **options)
-    arrays = _run_engine(model, stream, settings_for(method), progress)
+    arrays = run_engine(model, stream, settings_for(method), progress)
     return label_results(stream, arrays, method=str(method))
 
 
@@ -102,9 +102,10 @@ def exact_model_probabilities(
     return np.asarray(found["model_prob"][-1])
 
 
-def _run_engine(
+def run_engine(
     model: DynamicLogistic, stream: Stream, settings: FilterSettings, progress: bool
 ) -> dict[str, Floats]:
+    """A fast filter's answers, unlabelled, for a model that fits the stream."""
     batches, n_batches, d = stream.batches, stream.n_batches, model.d
     require_memory(
         8 * n_batches * d * d, "a covariance for each batch", "use fewer batches, or OnlineFilter"

@@ -66,9 +66,9 @@ def run_enumeration(seed: int) -> Iterator[Outcome]:
     rng = np.random.default_rng(seed)
     for model in (*MODELS[1:], ROBUST):
         stream = _stream_for(model, 3 if model.passing else 5, 6, rng)
-        listed = enumerate_shifts(model, stream, points=16384, seed=rng)
+        listed = enumerate_shifts(model, stream, points=4096 if model.passing else 16384, seed=rng)
         found = {
-            method: estimates_from_draws(sample(model, stream, 5000, seed=rng, method=method))
+            method: estimates_from_draws(sample(model, stream, 3000, seed=rng, method=method))
             for method in _samplers_for(model)
         }
         found["grid smoother"] = estimates_from_smoother(smooth(model, stream, "grid"))

@@ -22,10 +22,13 @@ from marblr.support.arrays import Floats, Ints, Rng
 from marblr.support.compiled import inner_kernel, kernel, subroutine
 from marblr.support.smallmatrix import copy_numbers, factorise
 
+# In place of a kind of shift: none, and `draw_kinds` may not put one there.
+TIED = -1
+
 
 class Chain(NamedTuple):
     time: Ints  # (node + 1,): the first batch of each node, then the end of the last
-    shift: Ints  # (node,): the kind of step into each
+    shift: Ints  # (node,): the kind of step into each, or TIED
     passing: Ints  # (batch,): each one's kind of passing effect, or empty
     term: Floats  # (node, d + 1, d)
     ends: Floats  # two terms: what lies beyond the chain, as it bears on its first and last nodes
@@ -87,7 +90,7 @@ def draw_kinds(target: Target, chain: Chain, n: int, free: Freedom, rng: Rng) ->
 @inner_kernel
 def _pass_on(chain: Chain, roots: Floats, k: int, forwards: bool) -> None:
     """Carry what is known through node k, to the node after it or the one before."""
-    kind, scratch = chain.shift[k] if k else 0, chain.scratch[2:]
+    kind, scratch = max(chain.shift[k], 0) if k else 0, chain.scratch[2:]
     if forwards:
         known = chain.left[k + 1] if kind else chain.left[k]
         if kind:
@@ -102,7 +105,7 @@ def _pass_on(chain: Chain, roots: Floats, k: int, forwards: bool) -> None:
 @inner_kernel
 def _draw_node(target: Target, chain: Chain, k: int, free: Freedom, rng: Rng) -> None:
     t, shifts, passing, score = chain.time[k], target.shifts, target.passing, chain.score
-    may_shift = k > 0 and free.first < t <= free.last
+    may_shift = k > 0 and free.first < t <= free.last and chain.shift[k] != TIED
     may_pass = len(chain.passing) > 0 and t <= free.last and chain.time[k + 1] == t + 1
     # Only the joint move can tell a last batch's shift from its passing effect.
     may_pass = may_pass and (t == len(target.bounds) - 2 or rng.random() < free.passing_share)
@@ -111,7 +114,7 @@ def _draw_node(target: Target, chain: Chain, k: int, free: Freedom, rng: Rng) ->
         return
     own, scratch = chain.scratch[0], chain.scratch[2:]
     for way in range(ways):
-        kind = way if may_shift else chain.shift[k] if k else 0
+        kind = way if may_shift else max(chain.shift[k], 0) if k else 0
         before, log_weight = chain.left[k], math.log(free.density)
         if kind:
             before = chain.scratch[1]

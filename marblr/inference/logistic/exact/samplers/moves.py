@@ -13,6 +13,7 @@ import numpy as np
 
 from marblr.inference.logistic.exact.likelihood import CHUNK
 from marblr.inference.logistic.exact.samplers.chainmodel import (
+    TIED,
     Chain,
     Freedom,
     draw_kinds,
@@ -50,6 +51,7 @@ class Plan(NamedTuple):
     window: int  # batches that are redrawn together
     density: float  # the chance that a batch with no shift is considered for one
     slices: bool
+    renewed: float = 1.0  # the share of passing effects that are offered a renewal
 
 
 class _Space(NamedTuple):
@@ -101,9 +103,8 @@ def sweep_paths(
                     _slice(target, path, count, first, last, space, rng)
             _slide(target, plan.first, plan.last_free, path, count, space.scratch, rng)
             if len(kinds):
-                renew_effects(
-                    target, plan.first, plan.last_free, path, count, new, chain, space.scratch, rng
-                )
+                free = Freedom(plan.first, plan.last_free, 1.0, plan.renewed)
+                renew_effects(target, free, path, count, new, chain, space.scratch, rng)
         paths.n_segments[p] = count
         if in_series:
             log_likelihood[p] = path_fit(target, path, count, space.scratch)
@@ -145,7 +146,7 @@ def _redraw(
     chain, new = space.chain, space.new
     low, high = _open_stretch(target, path, count, first, last, space)
     # How many passing effects can change at once and be accepted varies, so the share is random.
-    density, share = (1.0, rng.random() ** 4) if len(new.passing) else (plan.density, 0.0)
+    density, share = plan.density, rng.random() ** 3 if len(new.passing) else 0.0
     free, n = Freedom(first, min(last, plan.last_free), density, share), 0
     candidate = first + _gap(density, rng) if free.last > first else last + 1
     for i in range(low, high):
@@ -155,6 +156,7 @@ def _redraw(
             if candidate > path.start[i]:
                 chain.time[n], chain.shift[n], chain.time[n + 1], n = candidate, 0, end, n + 1
             candidate += _gap(density, rng)
+    n = _single_out_batches(chain, n) if len(new.passing) else n
     if n > 1 or len(new.passing):
         gather_terms(target, chain, n)
         draw_kinds(target, chain, n, free, rng)
@@ -270,6 +272,22 @@ def _open_stretch(
     for t in range(path.start[low], min(stop, len(path.passing))):
         space.new.passing[t] = path.passing[t]
     return low, high
+
+
+@inner_kernel
+def _single_out_batches(chain: Chain, n: int) -> int:
+    """Part each node's first batch from its others, so that its passing effect can be redrawn."""
+    total = n
+    for k in range(n):
+        total += chain.time[k + 1] > chain.time[k] + 1
+    to, end = total, chain.time[n]
+    chain.time[total] = end
+    for k in range(n - 1, -1, -1):
+        first, shift = chain.time[k], chain.shift[k]
+        if end > first + 1:
+            chain.time[to - 1], chain.shift[to - 1], to = first + 1, TIED, to - 1
+        chain.time[to - 1], chain.shift[to - 1], to, end = first, shift, to - 1, first
+    return total
 
 
 @inner_kernel

@@ -44,6 +44,8 @@ _REJUVENATE_BELOW, _TEMPER_BELOW, _STAGE_SHARE = 0.6, 0.35, 0.5
 # Rejuvenation goes on until θ keeps no more than this correlation with where it began.
 _MIXED_BELOW = 0.25
 _MAX_ROUNDS = 15
+# Only θ need mix, so few earlier batches get a new passing effect in each sweep.
+_RENEWED = 0.3
 # A pair of kinds is not tempered if its log evidence is this far below that of a wider one.
 _NEGLIGIBLE = -18.0
 
@@ -207,7 +209,7 @@ class ParticleFilter:
         first = int(max(0.0, t - memory))
         density = min(1.0, max(2 * self.alpha, 10 / (t + 1 - first)))
         last_free = t if power == 1 else t - 1
-        return self.bounds[: t + 2], Plan(first, last_free, t + 1, density, slices=False)
+        return self.bounds[: t + 2], Plan(first, last_free, t + 1, density, False, _RENEWED)
 
     def _target(self, paths: Paths, bounds: Ints, power: float) -> Target:
         few = take_paths(paths, self.rng.integers(self.n, size=DRAWS_FOR_SITES))

@@ -5,7 +5,7 @@ everything else. A move of the levels keeps the residuals, so it is accepted abo
 there were no effects. The residuals are renewed batch by batch.
 """
 
-from marblr.inference.logistic.exact.samplers.chainmodel import Chain, choose
+from marblr.inference.logistic.exact.samplers.chainmodel import Chain, Freedom, choose
 from marblr.inference.logistic.exact.samplers.target import (
     Path,
     Target,
@@ -52,8 +52,7 @@ def follow_levels(
 @subroutine
 def renew_effects(
     target: Target,
-    first: int,
-    last_free: int,
+    free: Freedom,
     path: Path,
     count: int,
     new: Path,
@@ -61,19 +60,22 @@ def renew_effects(
     scratch: Floats,
     rng: Rng,
 ) -> None:
-    """Offer each batch from `first` on a new effect given θ; of the same kind after `last_free`."""
-    passing, flat = target.passing, chain.scratch[0]
+    """Offer the last batch, and a share of the others from `free.first` on, a new effect given θ.
+    After `free.last` it is of the same kind."""
+    passing, flat, first = target.passing, chain.scratch[0], free.first
     for entry in range(flat.size):
         flat.flat[entry] = 0.0
     for i in range(segment_of(path, count, first), count):
         level = path.level[i]
         for t in range(max(path.start[i], first), segment_end(target, path, count, i)):
+            if rng.random() > free.passing_share and t < len(target.bounds) - 2:
+                continue
             guided = rng.random() > _FROM_PRIOR
             for p in range(len(passing.root)):
                 linear, quadratic = term_parts(target.blurred[p, t], level)
                 chain.score[p] = passing.log_chance[p]
                 chain.score[p] += target.log_scale[p, t] + linear - quadratic / 2 if guided else 0.0
-            kind = path.passing[t] if t > last_free else choose(chain.score, len(passing.root), rng)
+            kind = path.passing[t] if t > free.last else choose(chain.score, len(passing.root), rng)
             if kind == 0 == path.passing[t]:
                 continue
             new.passing[t], term = kind, target.blurred[0, t] if guided else flat

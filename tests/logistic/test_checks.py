@@ -134,8 +134,8 @@ def test_faults_in_the_general_moves_are_caught(fault, robust_problem, monkeypat
     draws = mb.sample(suite.ROBUST, stream, 5000, 2, 0, warmup=50)
     found = [agreement("enumeration", fault, listed, estimates_from_draws(draws))]
     if "ignored" not in fault:
-        design = mb.simulate_scores(4, 3, seed=0)
-        found.append(geweke_test(suite.MODELS[2], design, "metropolis", steps=3000))
+        design = mb.simulate_scores(4, 6, seed=0)
+        found.append(geweke_test(suite.MODELS[2], design, "metropolis", steps=4000))
     for outcome in found:
         assert outcome.p_value >= 0
         assert outcome.passed == (fault == "none"), outcome

@@ -85,6 +85,7 @@ class Effects(Frozen):
 
 
 def _size_and_root(name: str, size: ArrayLike, scale: Floats) -> tuple[float | Floats, Floats]:
+    size = size.item() if isinstance(size, np.ndarray) and not size.ndim else size
     if not isinstance(size, Iterable) or isinstance(size, str):
         multiple = number_within(name, size, 0)
         return multiple, np.sqrt(multiple) * scale

@@ -195,6 +195,8 @@ def _checked_rows(
 def _split_counts(
     order: Ints, events: Floats, trials: Floats, weights: Floats, offset: Floats
 ) -> _Binary:
+    if (trials == 1).all():
+        return order, events[order], weights[order], offset[order]
     copies = np.column_stack([trials - events, events])[order]
     kept = copies > 0
     kept[:, 0] |= ~kept[:, 1]  # a row of no trials still gets a risk
@@ -204,7 +206,9 @@ def _split_counts(
 
 
 def _amounts(name: str, given: ArrayLike | None, rows: int) -> Floats:
-    values = np.ones(rows) if given is None else one_for_each_row(name, given, rows)
+    if given is None:
+        return np.ones(rows)
+    values = one_for_each_row(name, given, rows)
     _refuse(values < 0, values, f"{name} must not be negative")
     _refuse(values > MAX_AMOUNT, values, f"{name} may be at most {MAX_AMOUNT:g}")
     return values

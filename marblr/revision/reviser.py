@@ -23,6 +23,8 @@ from marblr.support.arrays import Floats, count_at_least, finite_array
 if TYPE_CHECKING:
     from marblr.files.design import Kind
 
+_PLAIN = np.array([1.0, 0.0])  # a weight and an offset
+
 
 class Reviser:
     """Revises risks one batch at a time, in constant memory.
@@ -111,12 +113,13 @@ class Reviser:
         rows, learner = self._checked(features, steps)
         by_row = (None if x is None else np.atleast_1d(x) for x in (trials, weights, offset))
         kept, events, *parts = binary_rows(len(rows), np.atleast_1d(outcomes), *by_row)
-        extras, given = np.column_stack(parts), np.empty(0)
+        count, rows, extras = len(rows), rows[kept], np.array(parts).T.copy()
+        given = np.empty(0)
         if isinstance(learner, Bank) and forecast is None:
-            given = learner.forecast(rows[kept], steps, extras)
+            given = learner.forecast(rows, steps, extras)
         elif isinstance(learner, Bank):
-            given = _given(forecast, learner, len(rows))[kept]
-        learner.update(rows[kept], events, given, steps, extras)
+            given = _given(forecast, learner, count)[kept]
+        learner.update(rows, events, given, steps, extras)
         if self._names is None:
             self._learner, self._names = learner, _column_names(features)
 
@@ -129,7 +132,7 @@ class Reviser:
         judged on the risks that they gave at the time, and not on what they have learned since.
         """
         rows, learner = self._checked(features, steps)
-        extras = np.tile([1.0, 0.0], (len(rows), 1))
+        extras = np.full((len(rows), 2), _PLAIN)
         if offset is not None:
             extras[:, 1] = one_for_each_row("offset", np.atleast_1d(offset), len(rows))
         return learner.forecast(rows, steps, extras)

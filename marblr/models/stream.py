@@ -122,11 +122,6 @@ class Stream(Frozen):
         """The stream of the first `n_batches` batches."""
         return self._rows(self.batch_index < n_batches, None, self.source)
 
-    def only(self, batch: int) -> "Stream":
-        """The stream of the batch at this position."""
-        rows = self.order[self.batches.bounds[batch] : self.batches.bounds[batch + 1]]
-        return self._rows(np.unique(rows), None, self.source)
-
     def with_outcomes(self, outcomes: ArrayLike, source: str = "") -> "Stream":
         """The same rows and batches with other outcomes."""
         return self._rows(slice(None), outcomes, source)

@@ -92,7 +92,6 @@ class AveragedFilter:
             raise ValueError(f"model must be a ModelAverage, but is a {type(model).__name__}")
         self.model, self.log_prob = model, _log(model.weights)
         self.filters = [OnlineFilter(member, method) for member in model.models]
-        self.settings = self.filters[0].settings
 
     def predict(
         self, features: ArrayLike, *, steps: int = 1, offset: ArrayLike | None = None
@@ -106,9 +105,8 @@ class AveragedFilter:
     def update(self, features: ArrayLike, outcomes: Any, *, steps: int = 1, **extras: Any) -> float:
         """Learn from the next batch, and return its log evidence. `extras` are `trials`, `weights`
         and `offset`."""
-        self.predict(
-            features, steps=steps, offset=extras.get("offset")
-        )  # so that all refuse, or none
+        # So that all the members refuse a batch, or none does.
+        self.predict(features, steps=steps, offset=extras.get("offset"))
         log_joint = self.log_prob + [
             each.update(features, outcomes, each.chance_in(steps), **extras)
             for each in self.filters

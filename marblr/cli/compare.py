@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING
 from marblr.cli.options import add_stream_arguments, stream_from
 
 if TYPE_CHECKING:
+    from marblr.models.average import Model
     from marblr.models.logistic import DynamicLogistic, MarBLR
     from marblr.models.stream import Stream
+    from marblr.validation.comparison.contenders import Contenders
 
 _PRIOR_FLAGS = ("theta_init", "prior_sd", "alpha", "delta2")
 
@@ -36,6 +38,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     prior = parser.add_argument_group(
         "the prior", "What is not given is taken from the BLR or MarBLR with the most evidence."
+    )
+    prior.add_argument(
+        "--bank", action="store_true", help="the average that `revise` uses, with its own filters"
     )
     prior.add_argument("--theta-init", type=float, nargs="+", metavar="X", help="its mean")
     width = prior.add_mutually_exclusive_group()
@@ -73,22 +78,44 @@ def run(arguments: argparse.Namespace) -> int:
 
     check_folder(arguments.out)
     base, stream = (None, stream_from(arguments)) if arguments.file else example(arguments.seed)
-    start, origin = _choose_prior(arguments, stream, base)
-    model = _extended(start, arguments)
-    if model is not start and not origin.startswith("as given"):
-        origin = f"as given, and otherwise {origin}"
+    model, origin, filters = _choose_model(arguments, stream, base)
     print(f"{stream.source}: {stream}")
-    print(f"Prior ({origin}): {model}", flush=True)
+    print(f"Prior ({origin})" + f": {model}" * (not arguments.bank), flush=True)
 
     print("Running the filters and the exact reference...", file=sys.stderr)
     comparison = compare(
-        model, stream, arguments.seed, reference=arguments.reference, effort=arguments.effort
+        model,
+        stream,
+        arguments.seed,
+        filters=filters,
+        reference=arguments.reference,
+        effort=arguments.effort,
     )
     print(comparison, flush=True)
     if assessment := comparison.assessment:
         print(f"\n{assessment.conclusion}", flush=True)
     print(f"\nReport: {comparison.save(arguments.out)}")
     return 0
+
+
+def _choose_model(
+    arguments: argparse.Namespace, stream: "Stream", base: "MarBLR | None"
+) -> tuple["Model", str, "Contenders | None"]:
+    """With where it came from, and the filters to check if they are not the usual ones."""
+    if arguments.bank:
+        from marblr.revision.bank import average_for
+        from marblr.revision.members import SETTINGS
+
+        flags = (*_PRIOR_FLAGS, "regret_budget", "shift", "passing")
+        if arguments.beta or any(getattr(arguments, flag) not in (None, []) for flag in flags):
+            raise ValueError("--bank is a whole prior, so it goes with no other flag for one")
+        average = average_for(stream)
+        return average, f"the bank's {len(average.models)} models", {"bank": SETTINGS}
+    start, origin = _choose_prior(arguments, stream, base)
+    model = _extended(start, arguments)
+    if model is not start and not origin.startswith("as given"):
+        origin = f"as given, and otherwise {origin}"
+    return model, origin, None
 
 
 def _extended(model: "MarBLR", arguments: argparse.Namespace) -> "DynamicLogistic":

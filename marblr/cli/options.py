@@ -67,7 +67,7 @@ def stream_options(arguments: argparse.Namespace) -> dict[str, Any]:
 
 
 def stream_from(arguments: argparse.Namespace) -> "Stream":
-    """The stream in `arguments.file`."""
-    from marblr.files.streams import read_stream
+    """The stream in `arguments.file`, without any rows whose outcomes are still to come."""
+    from marblr.tools.revise import scored_stream
 
-    return read_stream(arguments.file, **stream_options(arguments))
+    return scored_stream(arguments.file, **stream_options(arguments))

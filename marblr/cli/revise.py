@@ -1,6 +1,7 @@
 """`marblr revise`: the input's rows with a revised risk, and a report."""
 
 import argparse
+import json
 import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,6 +10,8 @@ from marblr.cli.options import add_stream_arguments, stream_options
 
 if TYPE_CHECKING:
     from marblr.tools.revise import Revision
+
+ALARM_STATUS = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,7 +25,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     report = parser.add_mutually_exclusive_group()
     report.add_argument("--report", type=Path, help="the HTML report (default: OUT as .html)")
     report.add_argument("--no-report", action="store_true", help="write no report")
+    parser.add_argument("--intervals", action="store_true", help="add 95%% limits for each risk")
     add_stream_arguments(parser)
+    routine = parser.add_argument_group("month after month")
+    routine.add_argument(
+        "--state",
+        type=Path,
+        help="a JSON file with the rows and options of earlier runs, which is brought up to date",
+    )
+    routine.add_argument("--id", metavar="COLUMN", help="what tells rows of the same time apart")
+    routine.add_argument("--json", action="store_true", help="print the status as JSON")
+    routine.add_argument(
+        "--fail-on-alarm",
+        action="store_true",
+        help=f"exit with status {ALARM_STATUS} if the alarm for lasting drift has rung",
+    )
     late = parser.add_argument_group("late outcomes")
     late.add_argument("--outcome-time", metavar="COLUMN", help="when each outcome became known")
     late.add_argument(
@@ -45,11 +62,13 @@ def run(arguments: argparse.Namespace) -> int:
     from marblr.tools.revise import revise
 
     out = arguments.out or Path(f"{arguments.file.stem}-revised.csv")
-    check_target(out, arguments.file)
+    check_target(out, arguments.file, arguments.state)
     check_format(out)
     report = None if arguments.no_report else arguments.report or out.with_suffix(".html")
     if report:
-        check_target(report, arguments.file, out)
+        check_target(report, arguments.file, out, arguments.state)
+    if arguments.state:
+        check_target(arguments.state, arguments.file)
 
     revision = revise(
         arguments.file,
@@ -59,31 +78,38 @@ def run(arguments: argparse.Namespace) -> int:
         regret_budget=arguments.regret_budget,
         alpha=arguments.alpha,
         delta2=arguments.delta2,
+        intervals=arguments.intervals,
+        state=arguments.state,
+        id=arguments.id,
+        save_state=False,
     )
     revision.save(out)
     if report:
         revision.save_report(report)
-    print(revision)
-    if revision.bank is not None and not revision.pending:
-        print(
-            "To check the filters against the exact posterior:",
-            _compare_command(arguments, revision),
-        )
-    print(f"Wrote {out}{f' and {report}' if report else ''}.")
-    return 0
+    lines = [json.dumps(revision.to_dict(), indent=2) if arguments.json else str(revision)]
+    if not arguments.json:
+        if revision.bank is not None and len(revision.outcomes) and not arguments.state:
+            command = _compare_command(arguments, revision)
+            lines.append(f"To check the filters against the exact posterior: {command}")
+        written = filter(None, (out, report, arguments.state))
+        lines.append(f"Wrote {' and '.join(map(str, written))}.")
+    # Last, so that a run which fails leaves it as it was.
+    if arguments.state:
+        revision.save_state()
+    print(*lines, sep="\n")
+    return ALARM_STATUS if arguments.fail_on_alarm and revision.alarm is not None else 0
 
 
 def _compare_command(arguments: argparse.Namespace, revision: "Revision") -> str:
-    words = ["marblr", "compare", str(arguments.file)]
+    import numpy as np
+
+    words = ["marblr", "compare", str(arguments.file), "--bank"]
     flags = ("time", "score", "outcome", "covariate", "category", "subgroup", "date_order", "sheet")
     for flag in (*flags, "trials", "weights", "offset"):
         given = getattr(arguments, flag)
         usual = flag if flag in ("time", "outcome") else None
         for value in given if isinstance(given, list) else [given] * (given != usual):
             words += [f"--{flag.replace('_', '-')}", value]
-    if (
-        arguments.period
-        or (revision.stream.labels[revision.stream.batch_index] != revision.records.times).any()
-    ):
+    if arguments.period or not np.isin(revision.records.times, revision.schedule.labels).all():
         words += ["--period", arguments.period or "day"]
     return shlex.join(words)

@@ -37,6 +37,7 @@ class Predictors(NamedTuple):
     locked: Floats  # (row,): the first score, clipped
     clipped: int  # how many rows had a score beyond the bound
     groups: dict[str, tuple[Ints, list[str]]]  # for each category: rows' levels, levels' names
+    numbers: dict[str, Floats]  # each score and numeric covariate, as it was read
 
 
 def build_design(
@@ -81,7 +82,9 @@ def build_design(
         names.append(name)
         kinds.append(kind)
     clipped = int((given != risks).any(axis=1).sum())
-    return Predictors(features, tuple(names), tuple(kinds), risks[:, 0], clipped, groups)
+    read = dict(zip(scores, given.T, strict=True))
+    read |= dict(zip(numbers, features[:, 1 + len(scores) :].T, strict=False))
+    return Predictors(features, tuple(names), tuple(kinds), risks[:, 0], clipped, groups, read)
 
 
 def score_logits(scores: Floats) -> Floats:

@@ -35,19 +35,20 @@ class Records(NamedTuple):
 class RiskStream(Stream):
     """A stream from a table, which knows each feature's `kinds` and how many were `clipped`."""
 
-    def __init__(self, records: Records, period: str | None) -> None:
-        design, source = records.design, records.table.name
+    def __init__(
+        self, records: Records, period: str | None, kept: NDArray[np.bool_] | None = None
+    ) -> None:
+        design, notes = records.design, []
         if design.clipped:
-            source += f" ({describe_clipping(design.clipped)})"
-        batch = period_starts(records.times, period)
-        super().__init__(
-            design.features,
-            records.outcomes,
-            batch,
-            *records.extras,
-            coef_names=design.coef_names,
-            source=source,
-        )
+            notes.append(describe_clipping(design.clipped))
+        if kept is not None and not kept.all():
+            notes.append(f"without {(~kept).sum():,} row(s) whose outcomes are not all in")
+        parts = design.features, records.outcomes, period_starts(records.times, period)
+        rows: Any = [
+            part if part is None or kept is None else part[kept] for part in parts + records.extras
+        ]
+        source = records.table.name + (f" ({'; '.join(notes)})" if notes else "")
+        super().__init__(*rows, coef_names=design.coef_names, source=source)
         self.kinds, self.clipped = design.kinds, design.clipped
 
 
@@ -90,14 +91,17 @@ def read_stream(
         covariates,
         categories,
         subgroups,
-        (trials, weights, offset),
+        trials,
+        weights,
+        offset,
         date_order,
         sheet,
     )
     with records.table.blame(outcome):
         refuse(
             np.isnan(records.outcomes),
-            "is missing; fill it in or remove the row (only `revise` takes rows with no outcome)",
+            "is missing; fill it in or remove the row (`revise` takes rows with no outcome, and "
+            "its `stream` has the others)",
         )
     return RiskStream(records, period)
 
@@ -110,18 +114,20 @@ def read_records(
     covariates: Names,
     categories: Names,
     subgroups: Names,
-    extras: tuple[str | None, str | None, str | None],
-    date_order: DateOrder | None,
-    sheet: str | None,
+    trials: str | None,
+    weights: str | None,
+    offset: str | None,
+    date_order: DateOrder | None = None,
+    sheet: str | None = None,
 ) -> Records:
     """As `read_stream`, before the rows are put into batches."""
-    expected = [time, outcome, *_listed(score)]
+    expected = [time, outcome, *listed(score)]
     table = read_table(source, expected=expected, sheet=sheet).without_empty_rows()
     if not len(table):
         raise ValueError(f"{table.name} has no rows of data")
 
     def exact(names: Names, option: str) -> list[str]:
-        found = (table.columns[table.position(name, option)] for name in _listed(names))
+        found = (table.columns[table.position(name, option)] for name in listed(names))
         return list(dict.fromkeys(found))
 
     (time,), (outcome,) = exact(time, "--time"), exact(outcome, "--outcome")
@@ -136,21 +142,21 @@ def read_records(
     if any(outcome in names for names in predictors):
         raise ValueError(f"column {outcome!r} is the outcome, so it cannot be a predictor too")
     times = table.times(time, date_order=date_order)
-    flags = zip(extras, ("--trials", "--weights", "--offset"), strict=True)
+    flags = zip((trials, weights, offset), ("--trials", "--weights", "--offset"), strict=True)
     columns = [None if name is None else exact(name, flag)[0] for name, flag in flags]
     if outcome in columns:
         raise ValueError(f"column {outcome!r} is the outcome, so it cannot have another part too")
-    trials = None if columns[0] is None else _amounts(table, columns[0], whole=True)
-    weights = None if columns[1] is None else _amounts(table, columns[1], whole=False)
-    offset = None if columns[2] is None else table.numbers(columns[2])
-    if trials is None:
+    counts = None if columns[0] is None else _amounts(table, columns[0], whole=True)
+    powers = None if columns[1] is None else _amounts(table, columns[1], whole=False)
+    shifts = None if columns[2] is None else table.numbers(columns[2])
+    if counts is None:
         outcomes = table.outcomes(outcome)
     else:
         outcomes = _amounts(table, outcome, whole=True, allow_missing=True)
         with table.blame(outcome):
-            refuse(outcomes > trials, f"is more events than the trials in {columns[0]!r}")
+            refuse(outcomes > counts, f"is more events than the trials in {columns[0]!r}")
     design = build_design(table, times == times.min(), *predictors)
-    return Records(table, times, outcomes, design, trials, weights, offset)
+    return Records(table, times, outcomes, design, counts, powers, shifts)
 
 
 def _amounts(table: Table, column: str, *, whole: bool, allow_missing: bool = False) -> Floats:
@@ -166,5 +172,5 @@ def describe_clipping(rows: int) -> str:
     return f"scores clipped to [{SCORE_BOUND:.5f}, {1 - SCORE_BOUND:.5f}] in {rows:,} row(s)"
 
 
-def _listed(names: Names | None) -> Sequence[str]:
-    return [names] if isinstance(names, str) else [] if names is None else names
+def listed(names: Names | None) -> list[str]:
+    return [names] if isinstance(names, str) else [] if names is None else list(names)

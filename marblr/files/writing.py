@@ -1,4 +1,4 @@
-"""Writes a table back with a column added, and its other cells as they were."""
+"""Writes a table back with columns added, and its other cells as they were."""
 
 import os
 import re
@@ -21,6 +21,7 @@ def check_target(target: str | os.PathLike[str], *inputs: str | os.PathLike[str]
     path = Path(target)
     if path.is_dir():
         raise ValueError(f"{path} is a folder; give the name of a file to write")
+    check_folder(path.parent)
     for other in map(Path, filter(None, inputs)):
         linked = path.exists() and other.exists() and path.samefile(other)
         if linked or path.resolve() == other.resolve():
@@ -43,11 +44,11 @@ def check_format(target: str | os.PathLike[str], rows: int = 0) -> None:
         raise ValueError(f"a sheet holds at most {_EXCEL_ROWS:,} rows; use .csv or .parquet")
 
 
-def write_table(table: Table, name: str, values: Floats, target: str | os.PathLike[str]) -> None:
+def write_table(table: Table, added: dict[str, Floats], target: str | os.PathLike[str]) -> None:
     """The suffix chooses the format: .parquet, .xlsx, .tsv, or else CSV."""
     check_target(target, table.path)
     check_format(target, len(table))
-    frame, suffix = table.cells.assign(**{name: values}), Path(target).suffix.lower()
+    frame, suffix = table.cells.assign(**added), Path(target).suffix.lower()
     frame = frame.infer_objects()  # a workbook's cells come as objects
     with atomic_path(target) as scratch:
         if suffix in PARQUET:

@@ -27,7 +27,7 @@ class Batches(NamedTuple):
     offset: Floats
     bounds: Ints
 
-    def each(self) -> Iterator[tuple[Floats, Floats, dict[str, Floats]]]:
+    def each(self) -> Iterator[tuple[Floats, Floats, dict[str, Any]]]:
         """Copies of each batch's features and outcomes, and of its `extras`."""
         extras = self.extras
         for rows in map(slice, self.bounds, self.bounds[1:]):

@@ -22,7 +22,9 @@ from .reproduction import plot_scores as plot_scores
 from .reproduction import plot_spread as plot_spread
 from .revision import plot_calibration as plot_calibration
 from .revision import plot_coefficient as plot_coefficient
+from .revision import plot_drift_evidence as plot_drift_evidence
 from .revision import plot_locked_weight as plot_locked_weight
 from .revision import plot_metric_by_group as plot_metric_by_group
 from .revision import plot_metric_over_time as plot_metric_over_time
+from .revision import plot_net_benefit as plot_net_benefit
 from .revision import plot_savings as plot_savings

@@ -5,8 +5,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from marblr.plots.style import BLACK, BLUE, GREY, VERMILION, axes_or_new, finish, plain, time_axis
+from marblr.revision.alarm import THRESHOLD
 from marblr.revision.result import RevisedRisks
-from marblr.validation.metrics import calibration_curve
+from marblr.validation.metrics import calibration_curve, net_benefit
 
 _LOOKS = {"locked": (VERMILION, "s"), "revised": (BLUE, "o")}
 _IDEAL = {"O/E": 1, "intercept": 0, "slope": 1}
@@ -43,6 +44,32 @@ def plot_savings(revision: RevisedRisks, ax: Axes | None = None) -> Axes:
     for i, time in enumerate(revision.shifts["time"]):
         ax.axvline(time, color=BLACK, linestyle="--", lw=0.8, label=None if i else "likely shift")
     return finish(ax, "time", "total log loss saved")
+
+
+def plot_net_benefit(revision: RevisedRisks, ax: Axes | None = None) -> Axes:
+    """Decision curves: the net benefit of treating the rows whose risk reaches each threshold."""
+    ax, highest = axes_or_new(ax), max(np.quantile(x, 0.99) for x in revision.risks.values())
+    thresholds = np.linspace(0, min(highest, 0.95), 100)
+    for model, risk in revision.risks.items():
+        curve = net_benefit(revision.outcomes, risk, thresholds, weights=revision.weights)
+        style = "-" if model == "revised" else "--"
+        ax.plot(thresholds, curve["net_benefit"], style, color=_LOOKS[model][0], label=model)
+    ax.plot(thresholds, curve["treat_all"], color=GREY, label="treat all")
+    ax.axhline(0, color=GREY, linestyle=":", label="treat none")
+    rate = max(curve["treat_all"][0], 1e-6)
+    ax.set_ylim(-0.2 * rate, 1.1 * rate)
+    return finish(ax, "threshold of risk", "net benefit")
+
+
+def plot_drift_evidence(revision: RevisedRisks, ax: Axes | None = None) -> Axes:
+    """The evidence for lasting drift as outcomes came in, against the alarm's threshold."""
+    ax, evidence = axes_or_new(ax), revision.drift_evidence
+    x = time_axis(ax, evidence["time"].to_numpy())
+    ax.plot(x, evidence["log_evidence"], color=BLUE, marker="." if len(x) < 50 else "")
+    ax.axhline(THRESHOLD, color=VERMILION, linestyle="--", label="alarm")
+    ax.set_yscale("symlog", linthresh=10)
+    ax.yaxis.set_major_formatter("{x:g}")
+    return finish(ax, "time", "log evidence for drift")
 
 
 def plot_metric_over_time(metrics: pd.DataFrame, metric: str, ax: Axes | None = None) -> Axes:
@@ -93,7 +120,7 @@ def plot_coefficient(revision: RevisedRisks, name: str, ax: Axes | None = None) 
 
 
 def plot_locked_weight(revision: RevisedRisks, ax: Axes | None = None) -> Axes:
-    """The share of the bank's average that the locked model holds after each batch."""
+    """The locked model's share in the revised risks after each batch."""
     ax, trace = axes_or_new(ax), revision.trace
     x = time_axis(ax, revision.schedule.labels[trace.batch])
     ax.plot(x, trace.locked_weight, color=VERMILION, marker="." if len(x) < 50 else "")

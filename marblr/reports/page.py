@@ -14,6 +14,7 @@ from matplotlib.figure import Figure
 from marblr.validation.comparison.verdicts import Status, Verdict
 
 type Tone = Literal["good", "bad", "unsure", "neutral"]
+type Block = str | Figure | pd.DataFrame
 
 _VERDICTS: dict[Status, tuple[str, Tone]] = {
     "agrees": ("agrees with the exact posterior:", "good"),
@@ -41,7 +42,7 @@ class Section:
     """A heading, then paragraphs, figures and tables in the order given. All text is escaped."""
 
     title: str
-    blocks: Sequence[str | Figure | pd.DataFrame]
+    blocks: Sequence[Block]
 
 
 def render_page(

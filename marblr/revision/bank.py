@@ -1,200 +1,327 @@
-"""The default that needs no tuning: a bank of filters, averaged with the locked model.
+"""The default that needs no tuning: a filter for each member, weighted by its evidence.
 
-`priors` gives the members' shape. Its typical score is that of the first batch, and covariates are
-standardised by the rows learned from so far.
+`priors` gives the members' shape. Its typical score is that of the first batch, and a level joins
+them when it is first learnt from, so later rows change nothing earlier.
 
-A level joins the members when it is first learned from, so later levels change nothing earlier.
+A score of 0 or 1 is often a code for "none", and with its logit of ±11.5 a few would flatten the
+slope for every other row. Such *certain* rows are kept from the members. Each of the two kinds is
+given the rate of errors that it has shown.
 """
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
-from marblr.inference.logistic.mixture.online import Components, OnlineFilter
-from marblr.inference.logistic.mixture.settings import FilterSettings
+from marblr.files.design import SCORE_BOUND
+from marblr.inference.logistic.mixture.engine import (
+    LOG_EVIDENCE,
+    MOMENTS,
+    SHIFT_PROB,
+    advance,
+    space_for,
+)
+from marblr.inference.logistic.mixture.online import Components, OnlineFilter, refusal
 from marblr.inference.logistic.mixture.state import typed_axes
-from marblr.models.logistic import BLR, MarBLR
-from marblr.revision import averaging as at
-from marblr.revision.averaging import Memory, forecast_rows, learn_rows
-from marblr.revision.priors import prior_root, typical_score, unscaling
+from marblr.models.average import ModelAverage
+from marblr.models.likelihood import log_likelihood
+from marblr.models.stream import Stream
+from marblr.revision import blending as at
+from marblr.revision import scaling
+from marblr.revision.members import MEMBERS, SETTINGS, Member, by_field
+from marblr.revision.priors import check_layout, kinds_of, prior_root, typical_score, unscaling
+from marblr.revision.rows import Lessons
 from marblr.support.arrays import Floats, Ints
 
 if TYPE_CHECKING:
     from marblr.files.design import Kind
 
-
-class Member(NamedTuple):
-    """A prior: its width, and the chance and relative variance of a shift."""
-
-    scale: float
-    alpha: float
-    delta2: float
+_CERTAIN = -logit(SCORE_BOUND) - 1e-6
+# One call of `learn` takes no more batches than have summaries of so many numbers, which is 16 MB.
+_NUMBERS_AT_ONCE = 2**21
 
 
-MEMBERS = (
-    # Wrong from the start: slightly, clearly or badly.
-    Member(0.01, 0, 0),
-    Member(0.1, 0, 0),
-    Member(1, 0, 0),
-    # Right for a long time, then suddenly wrong.
-    Member(0.01, 0.001, 30),
-    # Shifts now and then: small, middling or large.
-    Member(0.1, 0.03, 0.1),
-    Member(1, 0.03, 0.1),
-    Member(1, 0.03, 1),
-    # Always on the move.
-    Member(1, 0.3, 0.01),
-)
-SETTINGS = FilterSettings(components=4, max_skew_d=3, keep_rows=False)
+class Course(NamedTuple):
+    """All that a forecast needs, after each of some batches."""
+
+    evidence: Floats  # (batch, member): log Bayes factors over the locked model
+    scales: Floats  # (batch, part, column in use)
+    certain: Floats  # (batch, 2, 2): for scores of 0 and of 1, Σ (y − score) and the rows
+    summaries: Floats  # (member, batch, ...), as the engine writes them
+
+    def last(self) -> "Course":
+        parts = (part[-1:].copy() for part in self[:-1])
+        return Course._make([*parts, self.summaries[:, -1:].copy()])
 
 
 class Bank:
     """The members' filters and weights. Rows are taken as valid: `Reviser` checks them.
 
     Attributes:
-        centre: c, which is set by the first update.
-        memory: replaced, never altered, by an update.
+        columns: the features in use, in the order of the members' coefficients.
+        centre: the typical score's logit.
+        opening: the weights and features of the first rows, until they give covariates a scale.
+        now: the course's end.
+        trust_sums: see `blending`.
     """
 
     def __init__(self, kinds: Sequence["Kind"], members: Sequence[Member] = MEMBERS) -> None:
-        self.kinds, self.members, self.centre = tuple(kinds), tuple(members), 0.0
-        by_member = np.zeros((4, len(members)))
-        by_member[at.ALPHA] = [member.alpha for member in members]
-        totals, nothing = np.array([at.FIRST_TRUST, 0]), np.empty(0, np.int64)
-        self.keep(Memory(np.empty((len(members), 0)), by_member, np.empty((4, 0)), totals, nothing))
+        self.kinds, self.members, self.d = tuple(kinds), tuple(members), len(kinds)
+        self._fields, count = by_field(members), len(members)
+        self.columns: Ints = np.empty(0, np.int64)
+        self.centre, self.trust_sums, self.opening = 0.0, at.FIRST_TRUST, np.empty((0, 1 + self.d))
+        self.states: list[Floats] = []
+        self.n_batches, self._unit = 0, np.empty((0, 0))
+        shapes = (1, count), (1, scaling.PARTS, 0), (1, 2, 2), (count, 1, MOMENTS)
+        self.now = Course(*map(np.zeros, shapes))
 
-    def keep(self, memory: Memory) -> None:
-        """Take up a memory whose columns may differ from the last one's."""
-        self.memory = memory
-        self._latest: dict[tuple[int, bytes], Floats] = {}  # an update asks for it again
-        self._filters = self.fresh_filters(memory.columns if len(memory.columns) else np.arange(2))
-        self._axes = typed_axes(self._filters[0].model.d)
-        self._waiting = np.setdiff1d(np.arange(self.d), memory.columns)
+    def forecast(self, features: Floats, steps: int, offset: Floats) -> Floats:
+        """With the columns that `blending` names."""
+        rows = np.zeros(len(features), np.int64)
+        forecast = self.blend(features, offset, rows + steps, self.now, rows)
+        forecast[:, at.RISK] += self.trust * (forecast[:, at.BLEND] - forecast[:, at.LOCKED])
+        return forecast
 
-    def forecast(self, features: Floats, steps: int, extras: Floats) -> Floats:
-        """The averaged, locked and members' risks, laid out as `averaging` says. `extras` is
-        (row, 2), of weights and offsets."""
-        if not len(self.memory.columns):
-            # Until it has learned from a row, every member is the locked model.
-            return np.tile(
-                expit(features[:, 1:2] + extras[:, 1:]), at.MEMBERS_AT + len(self.members)
-            )
-        if (key := (steps, features.tobytes() + extras[:, 1].tobytes())) not in self._latest:
-            self._latest = {key: forecast_rows(self.memory, features, extras, steps, self._axes)}
-        return self._latest[key].copy()
+    def update(self, lessons: Lessons, forecast: Floats) -> None:
+        """Learn from one batch, which was given this forecast."""
+        if len(self.columns) or lessons.weights.any():  # or there is no scale to start from
+            self.learn(lessons)
+            self.judge(lessons, forecast)
 
-    def update(
-        self, features: Floats, outcomes: Floats, forecast: Floats, steps: int, extras: Floats
-    ) -> None:
-        if not (len(self.memory.columns) or extras[:, 0].any()):
-            return  # nothing has been seen yet, so there is no scale to start from
-        memory, axes, centre = self.memory, self._axes, self.centre
-        grown = len(self._waiting) > 0 and features[:, self._waiting].any()
-        if grown:
-            memory = self._grow(features, extras[:, 0])
-            axes = typed_axes(len(memory.columns))
-        memory = Memory._make(part.copy() for part in memory)
+    def blend(
+        self, features: Floats, offset: Floats, steps: Ints, course: Course, which: Ints
+    ) -> Floats:
+        """A forecast that has yet to trust its blend, for rows that come so many `steps` after
+        these points of the latest course."""
+        forecast = np.zeros((len(features), at.COLUMNS))
+        forecast[:, at.LOGIT] = features[:, 1] + offset
+        forecast[:, : at.LOGIT] = expit(forecast[:, [at.LOGIT]])
+        weights = self.member_weights(course.evidence)
+        if not len(self.columns):
+            forecast[:, at.VARIANCE] = weights[0] @ [m.scale + m.noise for m in self.members]
+            forecast[:, at.SUSPECT] = abs(features[:, 1]) >= _CERTAIN
+            return forecast
+        values, certain = self._believed(features)
+        inputs, forecast[:, at.SUSPECT] = scaling.standardise(values, course.scales, which)
+        beliefs = weights, course.summaries, self._fields, self._unit
+        at.write_blend(forecast, inputs, offset.copy(), steps.astype(np.float64), which, *beliefs)
+        if len(certain):
+            errors, rows = course.certain[which[certain], 1 * (features[certain, 1] > 0)].T
+            risk = (forecast[certain, at.LOCKED] + errors / (rows + 1)).clip(1e-15, 1 - 1e-15)
+            spread = 1 / (1 + rows * risk * (1 - risk))
+            forecast[certain] = np.column_stack([risk, risk, risk, logit(risk), spread, risk > 0])
+        return forecast
+
+    def learn(self, lessons: Lessons) -> Course:
+        """Take the members through one or more of the first batches. If they are refused, with a
+        ValueError, nothing changes."""
+        before = dict(vars(self))
         try:
-            learn_rows(memory, features, outcomes, extras, forecast, steps, axes)
+            return self._follow(self._make_room(lessons))
         except ValueError:
-            self.centre = centre
+            vars(self).update(before)
             raise
-        self.memory, self._latest = memory, {}
-        if grown:
-            self.keep(memory)
+
+    def judge(self, lessons: Lessons, forecast: Floats) -> Floats:
+        """Check the forecasts that these rows were given. Returns the trust after each batch."""
+        terms = at.trust_terms(forecast, lessons.outcomes, lessons.weights, lessons.bounds)
+        sums = _running(self.trust_sums[None], terms)
+        self.trust_sums = sums[-1]
+        return at.trust_from(sums)
 
     @property
-    def d(self) -> int:
-        return len(self.kinds)
+    def trust(self) -> float:
+        return float(at.trust_from(self.trust_sums))
 
-    @property
-    def n_batches(self) -> int:
-        return self.filters()[0].n_batches
+    def member_weights(self, evidence: Floats) -> Floats:
+        """Bayes' rule, for each row of `Course.evidence`."""
+        weights = self._fields[0] * np.exp(evidence - evidence.max(axis=1, keepdims=True))
+        return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
     @property
     def weights(self) -> Floats:
-        """The locked model's weight, then each member's."""
-        trust, shares = self.memory.totals[at.TRUST], np.exp(self.memory.by_member[at.LOG_WEIGHT])
-        return np.concatenate([[1 - trust], trust * shares / shares.sum()])
-
-    @property
-    def gains(self) -> Floats:
-        """Each member's total log likelihood, less the locked model's."""
-        gains: Floats = self.memory.by_member[at.GAIN].copy()
-        return gains
-
-    @property
-    def log_bayes_factors(self) -> Floats:
-        """Each member's over the locked model. Unlike the gain, it takes a batch's rows jointly."""
-        factors: Floats = self.memory.by_member[at.EVIDENCE].copy()
-        return factors
+        return np.asarray(self.member_weights(self.now.evidence)[0])
 
     @property
     def shift_prob(self) -> float:
-        return float(self.weights[1:] @ [each.shift_prob for each in self.filters()])
+        """Of a jump, as against the steady drift of a random walk."""
+        jumps = [0 < member.alpha < 1 for member in self.members]
+        return min(float(self.weights @ (jumps * self.now.summaries[:, 0, SHIFT_PROB])), 1.0)
 
     def moments(self) -> tuple[Floats, Floats]:
-        """The mean and covariance of θ over all of the bank, in the features' own units."""
-        d, columns = self.d, self.memory.columns
-        weights, filters, to_features = self.weights, self.filters(), self._unscaling()[:, columns]
-        locked = np.eye(d)[1]
-        if not len(columns):
-            return locked, np.zeros((d, d))
-        means = np.array([locked, *(to_features @ each.mean for each in filters)])
-        within = np.tensordot(weights[1:], [each.cov for each in filters], 1)
-        between = np.cov(means.T, aweights=weights, ddof=0)
-        return weights @ means, to_features @ within @ to_features.T + between
+        return self.view(self.now, 0, self.trust)[:2]
 
-    def favoured(self) -> MarBLR:
-        """The prior of the member with the most evidence, in the features' own units."""
-        scale, alpha, delta2 = self.members[np.argmax(self.log_bayes_factors)]
-        root = self._unscaling() @ prior_root(self.kinds, self.centre)
-        theta, sigma = np.eye(len(root))[1], scale * root @ root.T
-        return MarBLR(theta, sigma, alpha, delta2) if alpha else BLR(theta, sigma)
+    def view(self, course: Course, t: int, trust: float) -> tuple[Floats, Floats, float]:
+        """The mean and covariance of θ in the features' own units, and the locked model's share
+        in the risks, at a point of the latest course."""
+        locked, used = np.eye(self.d)[1], len(self.columns)
+        if not used:
+            return locked, np.zeros((self.d, self.d)), 1.0
+        weights = self.member_weights(course.evidence[t : t + 1])[0]
+        moments = course.summaries[:, t, MOMENTS:].reshape(-1, used + 1, used)
+        mean = weights @ moments[:, -1]
+        apart = moments[:, -1] - mean
+        cov = np.tensordot(weights, moments[:, :-1], 1) + (apart.T * weights) @ apart
+        to_features = self._unscaling(course.scales[t])[:, self.columns]
+        moving = weights @ [not member.is_locked for member in self.members]
+        mean = locked + trust * (to_features @ mean - locked)
+        return mean, to_features @ cov @ to_features.T, 1 - trust * moving
 
-    def fresh_filters(self, columns: Ints) -> list[OnlineFilter]:
-        """The members before any data, on these standardised features."""
+    @property
+    def average(self) -> ModelAverage:
+        """The members and their prior weights, in the features' own units."""
+        root = self._unscaling(self.now.scales[0]) @ prior_root(self.kinds, self.centre)
+        models = [member.model(np.eye(self.d)[1], root @ root.T) for member in self.members]
+        return ModelAverage(models, self._fields[0])
+
+    def filters(self, columns: Ints | None = None) -> list[OnlineFilter]:
+        """The members as they stand or, before any data, on the given standardised features."""
+        used = self.columns if columns is None else columns
+        theta, unit = np.eye(len(used))[1], self._unit_for(used)
+        filters = [OnlineFilter(member.model(theta, unit), SETTINGS) for member in self.members]
+        for each, state in zip(filters, self.states if columns is None else (), strict=False):
+            each.state = state
+        return filters
+
+    def adopt(self, columns: Ints, filters: Sequence[OnlineFilter], scale: Floats) -> None:
+        """Take up members whose features may differ from the last ones'."""
+        self.columns, self._unit = columns, self._unit_for(columns)
+        self.states, self.n_batches = [each.state for each in filters], filters[0].n_batches
+        summaries = np.zeros((len(filters), 1, MOMENTS + self._unit.size + len(columns)))
+        for (summary,), each in zip(summaries, filters, strict=True):
+            summary[SHIFT_PROB], summary[MOMENTS:] = each.shift_prob, np.append(each.cov, each.mean)
+        self.now = self.now._replace(scales=scale[None], summaries=summaries)
+
+    def _make_room(self, lessons: Lessons) -> Lessons:
+        """Add the columns that the first batch needs, and return as many batches as need none."""
+        first = lessons.part(0, 1)
+        if len(self.columns) < self.d:
+            self._grow(first)
+        scale = self.now.scales[0]
+        if (scale[scaling.IS_NUMBER] > scale[scaling.WEIGHT]).any():
+            self._open(first)
+            return first
+        lessons = lessons.part(0, max(_NUMBERS_AT_ONCE // self.now.summaries.size, 1))
+        if len(self.columns) < self.d:
+            new = np.flatnonzero(np.delete(lessons.features, self.columns, axis=1).any(axis=1))
+            if len(new):
+                return lessons.part(0, int(np.searchsorted(lessons.bounds, new[0], "right")) - 1)
+        return lessons
+
+    def _grow(self, first: Lessons) -> None:
+        kinds, held = np.array(self.kinds), len(self.columns)
+        needed = first.features.any(axis=0) | ~np.isin(kinds, ("level", "slope"))
+        slopes = np.flatnonzero(kinds == "slope")
+        needed[slopes] = needed[slopes - 1] = needed[slopes] | needed[slopes - 1]
+        needed[self.columns] = False
+        if not needed.any():
+            return
+        if not held:
+            believed = abs(first.features[:, 1]) < _CERTAIN
+            self.centre = typical_score(first.features, first.weights * believed)
+        columns = np.append(self.columns, np.flatnonzero(needed))
+        filters = self.filters(columns)
+        for new, old in zip(filters, self.filters() if held else (), strict=False):
+            carry_over(old.components, new, old.n_batches, old.shift_prob, old.vigilance)
+        added = np.zeros((scaling.PARTS, needed.sum()))
+        added[scaling.IS_NUMBER] = kinds[needed] == "number"
+        added[scaling.REACH] = scaling.LEAST_REACH
+        self.adopt(columns, filters, np.hstack([self.now.scales[0], added]))
+
+    def _open(self, first: Lessons) -> None:
+        numbers = first.features * (np.array(self.kinds) == "number")
+        rows = np.vstack([self.opening, np.column_stack([first.weights, numbers])])
+        self.opening = rows = rows[rows[:, 0] > 0]
+        if max(rows[:, 0].sum(), len(rows) / 2) >= scaling.FEW_ROWS:
+            scales = self.now.scales.copy()
+            scaling.open_scale(scales[0], rows[:, 1 + self.columns], rows[:, 0])
+            self.now, self.opening = self.now._replace(scales=scales), rows[:0].copy()
+
+    def _follow(self, lessons: Lessons) -> Course:
+        features, outcomes, weights, offset, bounds, steps = lessons
+        (values, certain), starts = self._believed(features), bounds[:-1]
+        scales = scaling.follow(self.now.scales[0], values, weights.copy(), bounds)
+        if not np.isfinite(scales).all():
+            raise refusal(features)
+        batch = np.repeat(np.arange(len(starts)), bounds[1:] - starts)
+        inputs, extras = scaling.standardise(values, scales, batch)[0], np.array([weights, offset])
+        logits, seen = features[:, 1] + offset, np.zeros((len(starts), 2, 2))
+        if len(certain):
+            errors = outcomes[certain] - expit(logits[certain])
+            terms = weights[certain, None] * np.column_stack([errors, np.ones(len(certain))])
+            np.add.at(seen, (batch[certain], 1 * (features[certain, 1] > 0)), terms)
+            extras[0, certain] = 0
+
+        states = [state.copy() for state in self.states]
+        summaries = _run(self.members, states, inputs, outcomes, extras.T.copy(), bounds, steps)
+        locked = np.add.reduceat(extras[0] * log_likelihood(outcomes, logits), starts)
+        evidence = _running(self.now.evidence, (summaries[..., LOG_EVIDENCE] - locked).T)
+        course = Course(evidence, scales, _running(self.now.certain, seen), summaries)
+        self.states, self.now, self.n_batches = states, course.last(), self.n_batches + len(starts)
+        return course
+
+    def _believed(self, features: Floats) -> tuple[Floats, Ints]:
+        """The features in use, and the certain rows. A further score that is certain is given the
+        first one's value, which is to say nothing."""
+        if abs(features).max() > 1e100:
+            raise refusal(features)
+        values = features.take(self.columns, axis=1)
+        for j in range(2, len(self.columns)):
+            if self.kinds[self.columns[j]] == "score":
+                values[:, j] = np.where(abs(values[:, j]) < _CERTAIN, values[:, j], values[:, 1])
+        return values, np.flatnonzero(abs(values[:, 1]) >= _CERTAIN)
+
+    def _unit_for(self, columns: Ints) -> Floats:
         root = prior_root(self.kinds, self.centre)[columns]
-        theta, unit = np.eye(len(columns))[1], root @ root.T
-        # With alpha = 0 any delta2 will do, and one above 0 gives all states the same size.
-        return [
-            OnlineFilter(MarBLR(theta, scale * unit, alpha, delta2 or 1), SETTINGS)
-            for scale, alpha, delta2 in self.members
-        ]
+        return root @ root.T
 
-    def filters(self) -> list[OnlineFilter]:
-        """The members as they stand."""
-        if len(self.memory.columns):
-            for each, state in zip(self._filters, self.memory.states, strict=True):
-                each.state = state
-        return self._filters
+    def _unscaling(self, scale: Floats) -> Floats:
+        mean, variance = np.zeros((2, self.d))
+        mean[self.columns] = scale[scaling.MEAN]
+        variance[self.columns] = scale[scaling.SQUARES] / np.maximum(scale[scaling.WEIGHT], 1e-300)
+        return unscaling(self.kinds, mean, variance)
 
-    def _grow(self, features: Floats, weights: Floats) -> Memory:
-        """The memory with room for the columns that these rows are the first to use."""
-        old, kinds = self.memory, np.array(self.kinds)
-        if not len(old.columns):
-            self.centre = typical_score(features, weights)
-        needed = features.any(axis=0) | ~np.isin(kinds, ("level", "slope"))
-        needed[kinds == "slope"] = needed[np.flatnonzero(kinds == "slope") - 1]
-        added, held = self._waiting[needed[self._waiting]], len(old.columns)
-        columns = np.concatenate([old.columns, added])
 
-        filters = self.fresh_filters(columns)
-        for new, before in zip(filters, self.filters(), strict=True) if held else ():
-            carry_over(
-                before.components, new, before.n_batches, before.shift_prob, before.vigilance
-            )
-        scaling = np.zeros((4, len(added)))
-        scaling[at.IS_NUMBER], scaling[at.REACH] = kinds[added] == "number", at.LEAST_REACH
-        states = np.array([each.state for each in filters])
-        return Memory(states, old.by_member, np.hstack([old.scaling, scaling]), old.totals, columns)
+def average_for(stream: Stream) -> ModelAverage:
+    """The bank's prior, with the typical score and covariates' scales that this stream gives it."""
+    check_layout(stream.features)
+    bank, steps = Bank(kinds_of(stream)), np.ones(stream.n_batches, np.int64)
+    lessons = Lessons._make([*stream.batches[:4], stream.batches.bounds.copy(), steps])
+    while bank.n_batches < stream.n_batches:
+        bank.learn(lessons.part(bank.n_batches, stream.n_batches))
+    return bank.average
 
-    def _unscaling(self) -> Floats:
-        (mean, squares), memory = np.zeros((2, self.d)), self.memory
-        mean[memory.columns], squares[memory.columns] = memory.scaling[[at.MEAN, at.SQUARES]]
-        return unscaling(self.kinds, mean, squares / (memory.totals[at.ROWS] or 1))
+
+def _run(
+    members: Sequence[Member],
+    states: list[Floats],
+    inputs: Floats,
+    outcomes: Floats,
+    extras: Floats,
+    bounds: Ints,
+    steps: Ints,
+) -> Floats:
+    """Advance the states, and return their summaries."""
+    d, rows, no_risks = inputs.shape[1], (inputs, outcomes.copy(), extras), np.empty(0)
+    summaries = np.empty((len(members), len(steps), MOMENTS + d * d + d))
+    room = space_for(d, int(np.diff(bounds).max())), typed_axes(d)
+    # The engine takes a run of batches that are equally far apart.
+    stops = [*(np.flatnonzero(steps[1:] != steps[:-1]) + 1).tolist(), len(steps)]
+    for member, state, summary in zip(members, states, summaries, strict=True):
+        t, alpha = 0, float(member.alpha)
+        for stop in stops:
+            while t < stop:
+                run = bounds[t : stop + 1], alpha, float(steps[t])
+                if not (done := advance(state, *rows, *run, no_risks, summary[t:], *room)):
+                    raise refusal(inputs)
+                t += done
+    return summaries
+
+
+def _running(start: Floats, terms: Floats) -> Floats:
+    """Totals that come out the same to the last bit however the terms are split into calls."""
+    return np.concatenate([start, terms]).cumsum(axis=0)[1:]
 
 
 def carry_over(

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_array, column_or_1d, validate_data
 from marblr.files.design import score_logits
 from marblr.models.average import Model
 from marblr.models.stream import Stream, one_for_each_row
+from marblr.revision.priors import usual_kinds
 from marblr.revision.reviser import Reviser
 from marblr.support.arrays import Floats
 
@@ -81,7 +82,7 @@ class RevisedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if weights is not None and not weights.any():
             raise ValueError("sample_weight is zero in every row: give some row a weight above 0")
         stream = Stream(self._features(columns), _events(labels, classes), batch, weights=weights)
-        reviser = Reviser(self.model)
+        reviser = self._reviser(columns, afresh=True)
         for features, outcomes, extras in stream.batches.each():
             reviser.update(features, outcomes, weights=extras.get("weights"))
         return self._keep(reviser, classes, X, columns, afresh=True)
@@ -104,14 +105,14 @@ class RevisedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError(
                 f"classes is {given.tolist()}, but was {known.tolist()}: call fit to start afresh"
             )
-        reviser, weights = self._reviser(), _weights(sample_weight, len(columns))
+        reviser, weights = self._reviser(columns, afresh), _weights(sample_weight, len(columns))
         reviser.update(self._features(columns), _events(labels, known), weights=weights)
         return self._keep(reviser, known, X, columns, afresh)
 
     def predict_proba(self, X: ArrayLike) -> Floats:
         """(rows, 2): the probability of each of `classes_`."""
-        columns = self._columns(X, afresh=not hasattr(self, "reviser_"))
-        risk = self._reviser().predict(self._features(columns))
+        columns = self._columns(X, afresh := not hasattr(self, "reviser_"))
+        risk = self._reviser(columns, afresh).predict(self._features(columns))
         return np.column_stack([1 - risk, risk])
 
     def predict(self, X: ArrayLike) -> Labels:
@@ -128,8 +129,12 @@ class RevisedClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         # joblib may load arrays read-only, and the filters write to theirs even to predict.
         super().__setstate__(deepcopy(state))
 
-    def _reviser(self) -> Reviser:
-        return getattr(self, "reviser_", None) or Reviser(self.model)
+    def _reviser(self, columns: Floats, afresh: bool) -> Reviser:
+        return (
+            Reviser(self.model, kinds=usual_kinds(1 + columns.shape[1]))
+            if afresh
+            else self.reviser_
+        )
 
     def _columns(self, X: ArrayLike, afresh: bool) -> Floats:
         columns: Floats = (

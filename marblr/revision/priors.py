@@ -64,14 +64,15 @@ def favoured_prior(stream: Stream, *, progress: bool = True) -> MarBLR:
     from marblr.validation.evidence import best_supported
 
     check_layout(features := stream.features)
-    kinds, weights = (
-        getattr(stream, "kinds", None) or usual_kinds(stream.d),
-        stream.trials * stream.weights,
-    )
+    kinds, weights = kinds_of(stream), stream.trials * stream.weights
     mean = np.average(features, axis=0, weights=weights + 1e-300)
     variance = np.average((features - mean) ** 2, axis=0, weights=weights + 1e-300)
     root = unscaling(kinds, mean, variance) @ prior_root(kinds, typical_score(features, weights))
     return best_supported(np.eye(stream.d)[1], root @ root.T, stream, progress)
+
+
+def kinds_of(stream: Stream) -> Sequence["Kind"]:
+    return getattr(stream, "kinds", None) or usual_kinds(stream.d)
 
 
 def usual_kinds(d: int) -> tuple["Kind", ...]:

@@ -1,17 +1,24 @@
 """Takes a reviser through a table's rows, as if they were arriving."""
 
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from marblr.revision.averaging import RISK
+from marblr.revision import blending as at
 from marblr.revision.bank import Bank
+from marblr.revision.fairness import NEVER
+from marblr.revision.rows import BinaryRows, Lessons
 from marblr.revision.schedule import Schedule
 from marblr.revision.single import Single
 from marblr.support.arrays import Floats, Ints
 from marblr.support.progress import progress_bar
 
+type View = tuple[Floats, Floats, float]
+
 _MOST_SNAPSHOTS = 200
+# Some tenths of a second of work, between which Ctrl-C is heard.
+_ROWS_AT_ONCE = 50_000
 
 
 class Trace(NamedTuple):
@@ -23,54 +30,116 @@ class Trace(NamedTuple):
     locked_weight: Floats
 
 
-def replay(
-    learner: Single | Bank,
-    features: Floats,
-    outcomes: Floats,
-    extras: Floats,
-    schedule: Schedule,
-    progress: bool,
-) -> tuple[Floats, Trace]:
-    """Each row's risk, in the input's order. `extras` is (row, 2), of weights and offsets."""
-    n_batches, clock = len(schedule.labels), schedule.clock.tolist()
-    to_predict, predict_at = _group(schedule.predicted_in, n_batches, [])
-    # A fixed order within each update, so that the file's own order cannot matter.
-    keys = [*extras.T, outcomes, features[:, 2:].sum(axis=1), features[:, 1]]
-    to_learn, learn_at = _group(schedule.learned_after, n_batches, keys)
+class Script:
+    """The order of learning and of forecasting.
 
-    forecasts = np.empty(
-        (len(features), learner.forecast(features[:1].copy(), 1, extras[:1].copy()).shape[1])
+    Outcomes that arrive together are learnt batch by batch, as evidence on the coefficients when
+    their rows came. Those from batches that have had their turn join the next one.
+
+    Attributes:
+        learnt: the rows, in the order of the lessons.
+        moment: (lesson,), the batch after which each is learnt.
+        known: (batch + 1,), how many lessons come before each batch, and before the next to come.
+        horizon: (batch,), the steps from the last of those.
+        next_horizon: the same for the next batch to come.
+    """
+
+    def __init__(self, features: Floats, rows: BinaryRows, schedule: Schedule) -> None:
+        self.features, self.rows, clock = features, rows, schedule.clock
+        used = np.flatnonzero((schedule.learned_after != NEVER) & (rows.weights > 0))
+        moment, origin = schedule.learned_after[used], schedule.predicted_in[used]
+        newest = np.full(len(clock) + 1, -1)
+        np.maximum.at(newest, moment + 1, origin)
+        newest = np.maximum.accumulate(newest)
+        origin = np.minimum(np.maximum(origin, newest[moment] + 1), newest[moment + 1])
+        # A fixed order within each lesson, so that the file's own order cannot matter.
+        keys = *rows[1:], features[:, 2:].sum(axis=1), features[:, 1]
+        order = np.lexsort([*(key[used] for key in keys), origin, moment])
+        self.learnt, moment, origin = used[order], moment[order], origin[order]
+        starts = np.flatnonzero(np.diff(moment + origin, prepend=-1))
+
+        self.bounds, self.moment = np.append(starts, len(used)), moment[starts]
+        # A reviser that has learnt before stands one step before the first batch.
+        reached = np.append(clock[0] - 1, clock[origin[starts]])
+        self.steps, self.known = np.diff(reached), np.searchsorted(self.moment, range(len(newest)))
+        self.horizon = clock - reached[self.known[:-1]]
+        self.next_horizon = int(clock[-1] + 1 - reached[-1])
+        self._batch, self._asked = schedule.predicted_in, np.argsort(schedule.predicted_in)
+        self._known_to_asked = self.known[self._batch[self._asked]]
+
+    def lessons(self, first: int, stop: int) -> tuple[Lessons, Ints]:
+        """With their rows."""
+        bounds = self.bounds[first : stop + 1]
+        rows = self.learnt[bounds[0] : bounds[-1]]
+        parts = (each[rows] for each in (self.features, *self.rows[1:]))
+        return Lessons._make([*parts, bounds - bounds[0], self.steps[first:stop]]), rows
+
+    def asked(self, first: int, stop: int) -> tuple[Ints, Ints, Ints]:
+        """The rows that follow from `first` to `stop` − 1 lessons, with how many, and how long."""
+        low, high = self._known_to_asked.searchsorted((first, stop))
+        rows = self._asked[low:high]
+        return rows, self._known_to_asked[low:high], self.horizon[self._batch[rows]]
+
+
+def replay(learner: Single | Bank, script: Script, progress: bool) -> tuple[Floats, Trace]:
+    """Each row's forecast, in the input's order."""
+    forecasts, batches = np.empty((len(script.features), at.COLUMNS)), len(script.known) - 1
+    watched = np.unique(np.linspace(0, batches - 1, _MOST_SNAPSHOTS).round().astype(np.int64))
+    wanted = script.known[watched + 1].tolist()
+    snapshots: list[View] = []
+    stages = (
+        _by_courses(learner, script, forecasts)
+        if isinstance(learner, Bank)
+        else _by_lessons(learner, script, forecasts)
     )
-    watched = np.unique(np.linspace(0, n_batches - 1, _MOST_SNAPSHOTS).round().astype(np.int64))
-    snapshots: list[tuple[Floats, Floats, float]] = []
-    last_update = clock[0]
-    with progress_bar(n_batches, "revising", show=progress) as bar:
-        for t, now in enumerate(clock):
-            rows = to_predict[predict_at[t] : predict_at[t + 1]]
-            forecasts[rows] = learner.forecast(
-                features.take(rows, 0), now - last_update, extras.take(rows, 0)
-            )
-            rows = to_learn[learn_at[t] : learn_at[t + 1]]
-            if len(rows):
-                given = forecasts.take(rows, 0)
-                learner.update(
-                    features.take(rows, 0),
-                    outcomes[rows],
-                    given,
-                    now - last_update,
-                    extras.take(rows, 0),
-                )
-                last_update = now
-            if t == watched[len(snapshots)]:
-                mean, cov = learner.moments()
-                locked = learner.weights[0] if isinstance(learner, Bank) else 0.0
+    with progress_bar(len(script.learnt), "revising", show=progress) as bar:
+        for done, view in stages:
+            while len(snapshots) < len(wanted) and wanted[len(snapshots)] <= done:
+                mean, cov, locked = view(wanted[len(snapshots)])
                 snapshots.append((mean, np.sqrt(np.diag(cov)), locked))
-            bar.update()
-    trace = Trace(watched, *map(np.array, zip(*snapshots, strict=True)))
-    return forecasts[:, RISK].copy(), trace
+            bar.update(script.bounds[done] - bar.n)
+    return forecasts, Trace(watched, *map(np.array, zip(*snapshots, strict=True)))
 
 
-def _group(batch: Ints, n_batches: int, keys: list[Floats]) -> tuple[Ints, Ints]:
-    """Row numbers by batch, and where each batch starts among them."""
-    order = np.lexsort([*keys, batch])
-    return order, np.searchsorted(batch[order], np.arange(n_batches + 1))
+type Stages = Iterator[tuple[int, Callable[[int], View]]]
+
+
+def _by_lessons(single: Single, script: Script, forecasts: Floats) -> Stages:
+    """Yields how many lessons are done, and a view of the learner after any that are new."""
+    for done in range(len(script.steps) + 1):
+        if done:
+            single.update(script.lessons(done - 1, done)[0])
+        rows, _, horizons = script.asked(done, done + 1)
+        for steps in dict.fromkeys(horizons.tolist()):
+            some = rows[slice(*horizons.searchsorted((steps, steps + 1)))]
+            forecasts[some] = single.forecast(
+                script.features[some], steps, script.rows.offset[some]
+            )
+        yield done, lambda _: (*single.moments(), 0.0)
+
+
+def _by_courses(bank: Bank, script: Script, forecasts: Floats) -> Stages:
+    """The same for a bank, whose members need not wait for each other between lessons."""
+    first, course, trust = 0, bank.now, np.array([bank.trust])
+
+    def view(lessons: int) -> View:
+        return bank.view(course, lessons - first, trust[lessons - first])
+
+    while True:
+        stop = first + len(course.evidence)
+        rows, known, steps = script.asked(first, stop)
+        if len(rows):
+            given = script.features[rows], script.rows.offset[rows], steps
+            forecasts[rows] = bank.blend(*given, course, known - first)
+        if first:
+            lessons, learnt = script.lessons(first - 1, stop - 1)
+            trust = bank.judge(lessons, forecasts[learnt])
+        correction = forecasts[rows, at.BLEND] - forecasts[rows, at.LOCKED]
+        forecasts[rows, at.RISK] += trust[known - first] * correction
+        yield stop - 1, view
+        if (first := stop) > len(script.steps):
+            return
+        # As many as it took last time, or twice that: it may take just one.
+        enough = script.bounds.searchsorted(script.bounds[first - 1] + _ROWS_AT_ONCE)
+        last = min(int(enough), first - 1 + 2 * len(course.evidence))
+        course = bank.learn(script.lessons(first - 1, last)[0])

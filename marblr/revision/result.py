@@ -7,83 +7,124 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.special import expit, logit
+from scipy.special import logit
 
-from marblr.files.streams import Records, describe_clipping
+from marblr.files.streams import Records, RiskStream
+from marblr.files.tables import Table
 from marblr.models.average import Model
-from marblr.models.stream import Stream
+from marblr.revision import alarm
 from marblr.revision.bank import Bank
-from marblr.revision.replay import Trace
+from marblr.revision.blending import RISK, SUSPECT, risk_interval
+from marblr.revision.formula import Formula
+from marblr.revision.priors import favoured_prior
+from marblr.revision.replay import Script, Trace
 from marblr.revision.reviser import Reviser
 from marblr.revision.rows import BinaryRows
 from marblr.revision.schedule import Schedule
 from marblr.revision.shifts import find_shifts
+from marblr.revision.suspects import BatchErrors
 from marblr.support.arrays import Floats, Ints
-from marblr.support.text import label_text
 from marblr.validation.metrics import Interval, compare_risks, mean_estimate, row_losses
 
-COLUMN = "revised_risk"
+COLUMN, LIMITS = "revised_risk", ("revised_low", "revised_high")
+# The formula is fitted to so many of the latest rows, and to as many spread over all of them.
+_FORMULA_ROWS = 25_000
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RevisedRisks:
-    """Revised risks, and how they compare with the locked ones. It prints as a summary.
+    """Revised risks, and how they compare with the locked ones.
+
+    With a state, `risk`, `interval` and `table` are for the input's rows, and all else is for the
+    whole history.
 
     Attributes:
-        risk: (row,) in the input's order.
-        reviser: as it stands after every known outcome, ready for the next batch.
+        reviser: as it stands after every outcome that could be learnt, ready for the next batch.
+        options: those that it was run with.
+        place: where each row of the `extract` is among the `records`.
     """
 
     records: Records
     rows: BinaryRows
     schedule: Schedule
-    risk: Floats
+    script: Script
+    forecasts: Floats
     reviser: Reviser
     trace: Trace
+    options: dict[str, Any]
+    extract: Table
+    place: Ints
+
+    @cached_property
+    def risk(self) -> Floats:
+        """(row,), in the input's order."""
+        return self.rows.one_for_each_source(self.forecasts[:, RISK])[self.place]
+
+    @cached_property
+    def interval(self) -> Floats:
+        """(row, 2): 95% limits for each row's true risk, as they were known at the time."""
+        return self.rows.one_for_each_source(risk_interval(self.forecasts))[self.place]
+
+    @property
+    def added(self) -> dict[str, Floats]:
+        limits = (
+            dict(zip(LIMITS, self.interval.T, strict=True)) if self.options["intervals"] else {}
+        )
+        return {COLUMN: self.risk, **limits}
 
     @property
     def table(self) -> pd.DataFrame:
-        """The input's cells, with a `revised_risk` column."""
-        return self.records.table.cells.assign(**{COLUMN: self.risk})
-
-    @property
-    def prior(self) -> Model:
-        """The prior that was given or that the data favour; `compare` can check it on `stream`."""
-        return self.reviser.prior
+        """The input's cells, with a `revised_risk` column and any limits."""
+        return self.extract.cells.assign(**self.added)
 
     @cached_property
-    def stream(self) -> Stream:
-        """The rows that have an outcome, in their batches."""
-        records, known = self.records, ~np.isnan(self.records.outcomes)
-        batch = self.rows.one_for_each_source(self.schedule.labels[self.schedule.predicted_in])
-        parts = records.design.features, records.outcomes, batch, *records.extras
-        given: Any = [None if part is None else part[known] for part in parts]
-        return Stream(*given, coef_names=records.design.coef_names, source=records.table.name)
+    def prior(self) -> Model:
+        """The prior that was given, or else the BLR or MarBLR with the most evidence."""
+        return self.reviser.prior if self.bank is None else favoured_prior(self.stream)
+
+    @cached_property
+    def stream(self) -> RiskStream:
+        """The rows that were scored, in their batches."""
+        period = self.options["period"] or ("day" if self.records.times.dtype.kind == "M" else None)
+        return RiskStream(self.records, period, self.rows.one_for_each_source(self.schedule.scored))
 
     @property
     def pending(self) -> int:
         """How many rows have no outcome."""
         return int(np.isnan(self.records.outcomes).sum())
 
+    @property
+    def unripe(self) -> NDArray[Any]:
+        """The batch of each row whose outcome is known, but is not from a fair sample."""
+        left_out = ~np.isnan(self.rows.outcomes) & ~self.schedule.scored
+        batches = self.rows.one_for_each_source(self.schedule.predicted_in)
+        return self.schedule.labels[batches[self.rows.one_for_each_source(left_out)]]
+
     @cached_property
     def outcomes(self) -> Floats:
-        """Like `weights`, `times` and `risks`, for rows with an outcome. A count is two."""
-        return self.rows.outcomes[self._known]
+        """Like `weights`, `times` and `risks`, for the rows that are scored. A count is two."""
+        return self.rows.outcomes[self._scored]
 
     @cached_property
     def weights(self) -> Floats:
-        return self.rows.weights[self._known]
+        return self.rows.weights[self._scored]
 
     @cached_property
     def times(self) -> NDArray[Any]:
-        return self.schedule.labels[self.schedule.predicted_in[self._known]]
+        return self.schedule.labels[self.schedule.predicted_in[self._scored]]
 
     @cached_property
     def risks(self) -> dict[str, Floats]:
-        locked = self.records.design.locked[self._sources]
-        if self.records.offset is not None:
-            locked = expit(logit(locked) + self.records.offset[self._sources])
-        return {"locked": locked, "revised": self.risk[self._sources]}
+        locked = self.rows.locked(self.records)[self._scored]
+        return {"locked": locked, "revised": self.forecasts[self._scored, RISK]}
+
+    @cached_property
+    def losses(self) -> dict[str, float]:
+        """Mean log loss, locked and revised."""
+        return {
+            name: mean_estimate(row_losses(self.outcomes, risk), self.weights).value
+            for name, risk in self.risks.items()
+        }
 
     @cached_property
     def savings(self) -> Floats:
@@ -91,12 +132,12 @@ class RevisedRisks:
         locked, revised = (row_losses(self.outcomes, risk) for risk in self.risks.values())
         return locked - revised
 
-    @property
+    @cached_property
     def saving(self) -> Interval:
-        return mean_estimate(self.savings, self.weights)
+        return mean_estimate(self.savings, self.weights, clusters=self.times)
 
     def metrics(self, by: str | None = None) -> pd.DataFrame:
-        """Locked and revised metrics with 95% intervals, as a long table.
+        """Locked and revised metrics as a long table, with 95% intervals for batches as clusters.
 
         Args:
             by: None for all rows, "batch", "window" for up to 24 runs of batches with about as
@@ -111,79 +152,89 @@ class RevisedRisks:
             groups = starts[np.searchsorted(starts, self.times, side="right") - 1]
         else:
             codes, levels = self.records.table.categories(by)
-            groups = np.array(levels, dtype=object)[codes[self._sources]]
-        return compare_risks(self.outcomes, self.risks, groups, self.weights)
+            groups = np.array(levels, dtype=object)[codes[self.rows.source[self._scored]]]
+        return compare_risks(self.outcomes, self.risks, groups, self.weights, clusters=self.times)
+
+    @cached_property
+    def drift_evidence(self) -> pd.DataFrame:
+        """The `log_evidence` for lasting drift at each `time` at which outcomes came in."""
+        rows, logits = self.script.learnt, logit(self.rows.locked(self.records))
+        weights = self.rows.weights[rows] * self._believed[rows]
+        found = alarm.drift_evidence(
+            logits[rows], self.rows.outcomes[rows], weights, self.script.bounds
+        )
+        times = self.schedule.labels[self.script.moment]
+        return pd.DataFrame({"time": times, "log_evidence": found})
+
+    @property
+    def alarm(self) -> Any:
+        """None, or the time of the batch at which the alarm for lasting drift first rang."""
+        evidence = self.drift_evidence
+        return next(iter(evidence["time"][evidence["log_evidence"] >= alarm.THRESHOLD]), None)
+
+    @property
+    def alarm_is_ringing(self) -> bool:
+        """Whether the evidence is still above the alarm's threshold."""
+        return bool((self.drift_evidence["log_evidence"].tail(1) >= alarm.THRESHOLD).any())
+
+    @cached_property
+    def formula(self) -> Formula:
+        """What the next batch would be given."""
+        order = np.lexsort([self.script.features[:, 1], self.schedule.predicted_in])
+        rows = np.union1d(order[-_FORMULA_ROWS:], order[:: -(-len(order) // _FORMULA_ROWS)])
+        given = self.script.features[rows], self.rows.offset[rows], self.script.next_horizon
+        return Formula.of(self.reviser, *given)
 
     @cached_property
     def shifts(self) -> pd.DataFrame:
         """The likely dates of shifts in the locked model's calibration; see `find_shifts`."""
-        logits = self.records.design.features[self._sources, 1] + self.rows.offset[self._known]
-        return find_shifts(self.times, logits, self.outcomes, self.weights)
+        rows, (labels, batch, errors) = self._believed[self._scored], self._batch_errors
+        # A last batch that stands apart may be the first of a shift.
+        credit = errors.credit * np.append(~errors.suspect[:-1], True)[: len(labels)]
+        kept = credit[batch] > 0
+        logits, outcomes = logit(self.risks["locked"][rows]), self.outcomes[rows]
+        parts = labels[batch], logits, outcomes, self.weights[rows] * credit[batch]
+        return find_shifts(*(part[kept] for part in parts))
+
+    @cached_property
+    def suspect_batches(self) -> pd.DataFrame:
+        """Those unlike their neighbours: each one's `time`, `rows`, `events` and `expected`."""
+        labels, _, errors = self._batch_errors
+        rows = np.isin(self.times, labels[errors.suspect])
+        counts: dict[str, Any] = {
+            "rows": 1.0,
+            "events": self.outcomes[rows],
+            "expected": self.risks["locked"][rows],
+        }
+        table = pd.DataFrame({name: each * self.weights[rows] for name, each in counts.items()})
+        return table.groupby(self.times[rows]).sum().reset_index(names="time")
+
+    @cached_property
+    def suspect_rows(self) -> pd.DataFrame:
+        """The input's rows with a score of 0 or 1, or a covariate far from all before it."""
+        return self.extract.cells[~self.rows.one_for_each_source(self._believed)[self.place]]
 
     @property
     def bank(self) -> pd.DataFrame | None:
-        """Each prior's final `weight`, and against the locked model the `gain` in its risks' total
-        log likelihood and its `log_bayes_factor`."""
+        """Each member's settings, final `weight` and `log_bayes_factor` over the locked model."""
         bank = self.reviser.learner
         if not isinstance(bank, Bank):
             return None
-        members = pd.DataFrame([(0.0, 0.0, 0.0), *bank.members], columns=bank.members[0]._fields)
-        return members.assign(
-            weight=bank.weights,
-            gain=[0, *bank.gains],
-            log_bayes_factor=[0, *bank.log_bayes_factors],
-        )
-
-    def __repr__(self) -> str:
-        return "\n".join([self.describe_rows(), *self.describe_results()])
-
-    def describe_rows(self) -> str:
-        rows, pending = len(self.risk), self.pending
-        batches = len(self.schedule.labels)
-        parts = [f"{rows:,} row{'s' * (rows > 1)} in {batches:,} batch{'es' * (batches > 1)}"]
-        if pending:
-            parts.append(f"{pending:,} with no outcome were predicted but not scored")
-        if self.records.design.clipped:
-            parts.append(describe_clipping(self.records.design.clipped))
-        if self.schedule.held:
-            parts.append(
-                f"{self.schedule.held:,} outcomes were held back for a time, "
-                "since one kind of outcome was arriving sooner than the other"
-            )
-        return "; ".join(parts) + "."
-
-    def describe_results(self) -> list[str]:
-        """A sentence each on the loss, the shifts and the prior."""
-        if not len(self.outcomes):
-            return ["No row has an outcome yet, so there was nothing to learn from."]
-        locked, revised = (
-            np.average(row_losses(self.outcomes, risk), weights=self.weights)
-            for risk in self.risks.values()
-        )
-        value, low, high = self.saving
-        loss = f"Mean log loss: {locked:.4f} locked, {revised:.4f} revised"
-        if not np.isnan(low):
-            loss += f", a saving of {value:z.4f} (95% interval {low:z.4f} to {high:z.4f})"
-        dates = ", ".join(map(label_text, self.shifts["time"]))
-        shifts = f"Calibration likely shifted at: {dates}" if dates else "No clear shift was found"
-        return [f"{loss}.", f"{shifts}.", self._describe_prior()]
-
-    def _describe_prior(self) -> str:
-        bank = self.bank
-        if bank is None:
-            return f"The prior was {self.prior}."
-        best = bank.iloc[1 + bank["log_bayes_factor"].iloc[1:].argmax()]
-        prior = f"BLR with scale {best.scale:g}"
-        if best.alpha:
-            prior = f"Mar{prior}, alpha {best.alpha:g} and delta2 {best.delta2:g}"
-        if best.log_bayes_factor <= 0:
-            return f"The data favour the locked model, and next to it {prior}."
-        return f"The data favour {prior}; the locked model ends with {bank.weight[0]:.1%} weight."
+        members = pd.DataFrame(bank.members)
+        members["prior"] /= members["prior"].sum()
+        return members.assign(weight=bank.weights, log_bayes_factor=bank.now.evidence[0])
 
     @cached_property
-    def _known(self) -> NDArray[np.bool_]:
-        return np.asarray(~np.isnan(self.rows.outcomes) & (self.rows.weights > 0))
+    def _scored(self) -> NDArray[np.bool_]:
+        return self.schedule.scored & (self.rows.weights > 0)
 
     @cached_property
-    def _sources(self) -> Ints:
-        return self.rows.source[self._known]
+    def _believed(self) -> NDArray[np.bool_]:
+        return np.asarray(self.forecasts[:, SUSPECT] == 0)
+
+    @cached_property
+    def _batch_errors(self) -> tuple[NDArray[Any], Ints, BatchErrors]:
+        rows = self._believed[self._scored]
+        labels, batch = np.unique(self.times[rows], return_inverse=True)
+        parts = logit(self.risks["locked"]), self.outcomes, self.weights
+        return labels, batch, BatchErrors(batch, *(part[rows] for part in parts))

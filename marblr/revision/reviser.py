@@ -14,16 +14,18 @@ from marblr.models.average import Model
 from marblr.models.logistic import Prior
 from marblr.models.stream import MAX_FEATURES, binary_rows, one_for_each_row
 from marblr.revision import storage
-from marblr.revision.averaging import MEMBERS_AT, RISK
 from marblr.revision.bank import Bank
+from marblr.revision.blending import BLEND, RISK, risk_interval
 from marblr.revision.priors import check_kinds, check_layout, usual_kinds
+from marblr.revision.rows import Lessons
 from marblr.revision.single import Single
 from marblr.support.arrays import Floats, count_at_least, finite_array
 
 if TYPE_CHECKING:
     from marblr.files.design import Kind
 
-_PLAIN = np.array([1.0, 0.0])  # a weight and an offset
+# So many different logits are not all from 0 to 1 by chance, unless they usually are.
+_TELLING_VALUES = 20
 
 
 class Reviser:
@@ -36,7 +38,8 @@ class Reviser:
         method: "mixture", "paper" or `FilterSettings`, for a given model.
         coef_names: a name for each feature. The default is the columns of the first DataFrame.
         kinds: for the bank, `stream.kinds` of a stream from `read_stream`. By default every
-            feature after the first two is taken as a numeric covariate.
+            feature after the first two is taken as a numeric covariate, and scores that look
+            like risks and not logits are refused.
     """
 
     _learner: Single | Bank | None
@@ -64,6 +67,7 @@ class Reviser:
         elif coef_names is not None:
             learner = Bank(usual_kinds(len(coef_names)))
         self._adopt(learner, coef_names)
+        self._vouched_for = kinds is not None
 
     def predict(
         self, features: ArrayLike, steps: int = 1, *, offset: ArrayLike | None = None
@@ -72,8 +76,8 @@ class Reviser:
 
         Args:
             features: (rows, d), or (d,) for one row.
-            steps: how many periods these rows come after the last update. Each is a chance
-                for the coefficients to shift.
+            steps: how many periods these rows come after those of the last update. Each is a
+                chance for the coefficients to shift.
             offset: as for a `Stream`.
         """
         if steps == 1 and type(features) is np.ndarray and type(one := self._learner) is Single:
@@ -81,6 +85,12 @@ class Reviser:
                 features if features.ndim == 2 else features[None], offset=offset
             )
         return self.forecast(features, steps, offset=offset)[:, RISK].copy()
+
+    def interval(
+        self, features: ArrayLike, steps: int = 1, *, offset: ArrayLike | None = None
+    ) -> Floats:
+        """(rows, 2): 95% limits for each row's true risk. The arguments are those of `predict`."""
+        return risk_interval(self.forecast(features, steps, offset=offset))
 
     def update(
         self,
@@ -112,30 +122,33 @@ class Reviser:
             return
         rows, learner = self._checked(features, steps)
         by_row = (None if x is None else np.atleast_1d(x) for x in (trials, weights, offset))
-        kept, events, *parts = binary_rows(len(rows), np.atleast_1d(outcomes), *by_row)
-        count, rows, extras = len(rows), rows[kept], np.array(parts).T.copy()
-        given = np.empty(0)
-        if isinstance(learner, Bank) and forecast is None:
-            given = learner.forecast(rows, steps, extras)
-        elif isinstance(learner, Bank):
-            given = _given(forecast, learner, count)[kept]
-        learner.update(rows, events, given, steps, extras)
+        kept, *parts = binary_rows(len(rows), np.atleast_1d(outcomes), *by_row)
+        lessons = Lessons._make([rows[kept], *parts, np.array([0, len(kept)]), np.array([steps])])
+        if isinstance(learner, Single):
+            learner.update(lessons)
+        elif forecast is not None:
+            learner.update(lessons, _given(forecast, len(rows))[kept])
+        else:
+            learner.update(lessons, learner.forecast(lessons.features, steps, lessons.offset))
         if self._names is None:
             self._learner, self._names = learner, _column_names(features)
 
     def forecast(
         self, features: ArrayLike, steps: int = 1, *, offset: ArrayLike | None = None
     ) -> Floats:
-        """`predict` in column 0, with the risks that the bank's members gave beside it.
+        """`predict` in column 0, with what it was made from beside it.
 
-        When outcomes come late, keep these rows and hand them to `update`. The members are then
-        judged on the risks that they gave at the time, and not on what they have learned since.
+        When outcomes come late, keep these rows and hand them to `update`. The bank is then judged
+        on the risks that it gave at the time, and not on what it has learnt since.
         """
         rows, learner = self._checked(features, steps)
-        extras = np.full((len(rows), 2), _PLAIN)
-        if offset is not None:
-            extras[:, 1] = one_for_each_row("offset", np.atleast_1d(offset), len(rows))
-        return learner.forecast(rows, steps, extras)
+        given = np.zeros(len(rows)) if offset is None else np.atleast_1d(offset)
+        return learner.forecast(rows, steps, one_for_each_row("offset", given, len(rows)))
+
+    @property
+    def has_features(self) -> bool:
+        """Whether it has been given, or has seen, how many features there are."""
+        return self._learner is not None
 
     @property
     def learner(self) -> Single | Bank:
@@ -178,19 +191,28 @@ class Reviser:
 
     @property
     def prior(self) -> Model:
-        """The model that was given, or else the bank's prior with the most evidence."""
+        """The model that was given, or else the average of the bank's members."""
         learner = self.learner
-        return learner.favoured() if isinstance(learner, Bank) else learner.filter.model
+        return learner.average if isinstance(learner, Bank) else learner.filter.model
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state as JSON, whole or not at all. It holds no rows."""
-        storage.save(path, self._learner, self._names)
+        storage.write(path, self.describe())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """The reviser that was saved, which carries on exactly as it would have."""
+        with storage.opening(path) as saved:
+            return cls.restore(saved)
+
+    def describe(self) -> storage.Json:
+        """What `save` writes."""
+        return storage.describe(self._learner, self._names)
+
+    @classmethod
+    def restore(cls, saved: storage.Json) -> Self:
         reviser = cls()
-        reviser._adopt(*storage.load(path))
+        reviser._adopt(*storage.restore(saved))
         return reviser
 
     def __repr__(self) -> str:
@@ -221,6 +243,8 @@ class Reviser:
             )
         if not isinstance(self._learner, Single):
             check_layout(rows)
+            if not self._vouched_for:
+                _check_logits(rows[:, 1], self._learner)
         return rows, self._learner or Bank(usual_kinds(rows.shape[1]))
 
 
@@ -228,9 +252,21 @@ def _column_names(features: object) -> tuple[str, ...] | None:
     return tuple(map(str, features.columns)) if isinstance(features, pd.DataFrame) else None
 
 
-def _given(forecast: Any, bank: Bank, rows: int) -> Floats:
-    given = finite_array("forecast", np.atleast_2d(forecast), ndim=2)
-    if given.shape[1] != MEMBERS_AT + len(bank.members) or given.min() < 0 or given.max() > 1:
+def _check_logits(scores: Floats, bank: Bank | None) -> None:
+    usual = bank is not None and bank.n_batches > 0 and -0.5 < bank.centre < 1.5
+    if len(scores) < _TELLING_VALUES or usual or scores.min() < 0 or scores.max() > 1:
+        return
+    if len(np.unique(scores)) >= _TELLING_VALUES:
+        raise ValueError(
+            "the second feature must be logit(score), but is from 0 to 1 in every row, as scores "
+            "are: give log(score / (1 - score)) or, if these are logits, make the Reviser with "
+            "kinds"
+        )
+
+
+def _given(forecast: Any, rows: int) -> Floats:
+    given = finite_array("forecast", np.atleast_2d(forecast), ndim=2)[:, : BLEND + 1]
+    if given.shape[1] <= BLEND or given.min() < 0 or given.max() > 1:
         raise ValueError("forecast must be rows that this reviser's `forecast` returned")
     if len(given) != rows:
         raise ValueError(f"forecast has {len(given)} rows, but features has {rows}")

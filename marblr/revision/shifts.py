@@ -22,7 +22,6 @@ from marblr.support.arrays import Floats, Ints
 from marblr.validation.fitting import fit_logistic
 
 LEAST_BAYES_FACTOR = 20
-MOST_SHIFTS = 12
 
 _JUMP_VARIANCE = np.array([0.5, 0.25]) ** 2
 _FIT_PRECISION = np.array([0.1, 0.4])
@@ -31,7 +30,7 @@ _FIT_PRECISION = np.array([0.1, 0.4])
 def find_shifts(
     times: NDArray[Any], logits: Floats, outcomes: Floats, weights: Floats
 ) -> pd.DataFrame:
-    """The clearest shifts in time order.
+    """The shifts in time order.
 
     Returns:
         `time`, the first batch after the shift, with a 95% range from `earliest` to `latest`;
@@ -57,8 +56,7 @@ def find_shifts(
 
     candidates = search(0, len(labels))
     found: list[tuple[int, int, int, float]] = []
-    while candidates and len(found) < MOST_SHIFTS:
-        candidates.sort()
+    while candidates:
         evidence, cut, low, high, first, stop = candidates.pop()
         found.append((cut, low, high, evidence / np.log(10)))
         candidates += search(first, cut) + search(cut, stop)

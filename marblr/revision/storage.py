@@ -6,7 +6,8 @@ lays out its arrays nor on which members a release puts in the bank.
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -19,55 +20,72 @@ from marblr.inference.logistic.mixture.settings import FilterSettings
 from marblr.inference.logistic.mixture.state import PASSING_PROB
 from marblr.models.average import ModelAverage
 from marblr.models.logistic import BLR, DynamicLogistic, MarBLR
-from marblr.revision import averaging as at
-from marblr.revision.averaging import Memory
-from marblr.revision.bank import Bank, Member, carry_over
+from marblr.revision import scaling
+from marblr.revision.bank import Bank, carry_over
+from marblr.revision.members import Member
+from marblr.revision.migration import migrate
 from marblr.revision.priors import check_kinds
 from marblr.revision.single import Single
 from marblr.support.arrays import Floats, finite_array, number_within
 from marblr.support.atomic import atomic_path
 
-FORMAT, VERSION = "marblr reviser", 3
+FORMAT, VERSION = "marblr reviser", 4
 
 type Json = dict[str, Any]
 
-_SCALING = {"mean": at.MEAN, "sum_of_squares": at.SQUARES, "reach": at.REACH}
+_SCALING = {
+    "mean": scaling.MEAN,
+    "weight": scaling.WEIGHT,
+    "sum_of_squares": scaling.SQUARES,
+    "reach": scaling.REACH,
+    "stray_share": scaling.STRAY_SHARE,
+}
 
 
-def save(
-    path: str | os.PathLike[str], learner: Single | Bank | None, names: Sequence[str] | None
-) -> None:
-    saved: Json = {"format": FORMAT, "version": VERSION, "coef_names": names}
-    if isinstance(learner, Single):
-        if isinstance(learner.filter, AveragedFilter):
-            saved["average"] = _describe_average(learner.filter)
-        else:
-            saved["filter"] = _describe_filter(learner.filter)
-    elif learner:
-        saved["bank"] = _describe_bank(learner)
-    with atomic_path(path) as scratch:
+def write(path: str | os.PathLike[str], saved: Json, *, private: bool = False) -> None:
+    with atomic_path(path, private=private) as scratch:
         scratch.write_text(json.dumps(saved, allow_nan=False) + "\n", "utf-8")
 
 
-def load(path: str | os.PathLike[str]) -> tuple[Single | Bank | None, list[str] | None]:
+@contextmanager
+def opening(path: str | os.PathLike[str]) -> Iterator[Json]:
+    """The file's contents. Whatever the block finds wrong with them is one kind of refusal."""
     try:
-        saved = json.loads(Path(path).read_bytes())
-        if saved["format"] != FORMAT:
-            raise ValueError(f"its format is {saved['format']!r}")
-        if saved["version"] not in range(1, VERSION + 1):
-            raise ValueError(f"it has format version {saved['version']}; upgrade marblr")
-        if "filter" in saved:
-            return Single(_restore_filter(saved["filter"])), saved["coef_names"]
-        if "average" in saved:
-            return Single(_restore_average(saved["average"])), saved["coef_names"]
-        return _restore_bank(saved["bank"]) if "bank" in saved else None, saved["coef_names"]
-    except (ValueError, TypeError, LookupError) as error:
+        yield json.loads(Path(path).read_bytes())
+    except (ValueError, TypeError, LookupError, AttributeError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"{path} cannot be opened as a saved reviser: {reason}") from None
 
 
+def describe(learner: Single | Bank | None, names: Sequence[str] | None) -> Json:
+    saved: Json = {"format": FORMAT, "version": VERSION, "coef_names": names}
+    if not isinstance(learner, Single):
+        return saved | {"bank": learner and _describe_bank(learner)}
+    if isinstance(learner.filter, AveragedFilter):
+        return saved | {"average": _describe_average(learner.filter)}
+    return saved | {"filter": _describe_filter(learner.filter)}
+
+
+def restore(saved: Json) -> tuple[Single | Bank | None, list[str] | None]:
+    if saved["format"] != FORMAT:
+        raise ValueError(f"its format is {saved['format']!r}")
+    if saved["version"] not in range(1, VERSION + 1):
+        raise ValueError(f"it has format version {saved['version']}; upgrade marblr")
+    saved = migrate(saved)
+    if "filter" in saved:
+        return Single(_restore_filter(saved["filter"])), saved["coef_names"]
+    if "average" in saved:
+        return Single(_restore_average(saved["average"])), saved["coef_names"]
+    if saved["bank"] is None and saved["coef_names"] is None:
+        return None, None
+    return _restore_bank(saved["bank"]), saved["coef_names"]
+
+
 def _describe_belief(online: OnlineFilter) -> Json:
-    parts = {name: part.tolist() for name, part in online.components._asdict().items()}
+    components = online.components
+    # JSON has no infinity, which a weight of 0 would give.
+    components = components._replace(log_weight=components.log_weight.clip(-1e300))
+    parts = {name: part.tolist() for name, part in components._asdict().items()}
     return {
         "n_batches": online.n_batches,
         "shift_prob": online.shift_prob,
@@ -84,11 +102,10 @@ def _restore_belief(online: OnlineFilter, saved: Json) -> None:
     if np.size(saved["skew"]):
         skew = _array(saved, "skew", (count, d, d, d))
     log_weight, mean, cov = (_array(saved, *item) for item in shapes.items())
-    vigilance = None
-    if "vigilance" in saved:
-        vigilance = _array(saved, "vigilance", (d + 1,))
-    elif skew.size:  # version 1 held third cumulants
-        skew = np.einsum("kabc,kia,kjb,klc->kijl", skew, *[np.linalg.inv(cov)] * 3, optimize=True)
+    _check_probabilities("a belief's weights", log_weight)
+    if not np.allclose(cov, cov.mT) or (np.diagonal(cov, 0, 1, 2) <= 0).any():
+        raise ValueError("a belief's cov is not a covariance")
+    vigilance = _array(saved, "vigilance", (d + 1,)) if "vigilance" in saved else None
     components = Components(log_weight, mean, cov, skew)
     n_batches = int(number_within("n_batches", saved["n_batches"], 0))
     shift_prob = number_within("shift_prob", saved["shift_prob"], 0, 1)
@@ -121,7 +138,6 @@ def _restore_filter(saved: Json) -> OnlineFilter:
 def _describe_average(average: AveragedFilter) -> Json:
     return {
         "weights": average.model.weights.tolist(),
-        # JSON has no infinity, which a weight of 0 would give.
         "log_prob": average.log_prob.clip(-1e300).tolist(),
         "filters": [_describe_filter(each) for each in average.filters],
     }
@@ -132,52 +148,58 @@ def _restore_average(saved: Json) -> AveragedFilter:
     model = ModelAverage([each.model for each in filters], saved["weights"])
     average = AveragedFilter(model, filters[0].settings)
     average.filters, average.log_prob = filters, _array(saved, "log_prob", (len(filters),))
-    if abs(average.model_prob.sum() - 1) > 1e-6:
-        raise ValueError("the models' probabilities do not add up to 1")
+    _check_probabilities("the models' probabilities", average.log_prob)
     return average
 
 
 def _describe_bank(bank: Bank) -> Json:
-    _, by_member, scaling, totals, columns = bank.memory
-    return {
-        "kinds": bank.kinds,
+    members = [member._asdict() for member in bank.members]
+    saved: Json = {"kinds": bank.kinds, "members": members, "columns": bank.columns.tolist()}
+    if not len(bank.columns):
+        return saved
+    return saved | {
         "centre": bank.centre,
-        "members": [member._asdict() for member in bank.members],
-        "trust": totals[at.TRUST],
-        "rows": totals[at.ROWS],
-        "log_weight": by_member[at.LOG_WEIGHT].tolist(),
-        "gain": by_member[at.GAIN].tolist(),
-        "log_bayes_factor": by_member[at.EVIDENCE].tolist(),
-        "columns": columns.tolist(),
-        "scaling": {name: scaling[row].tolist() for name, row in _SCALING.items()},
-        "beliefs": [_describe_belief(each) for each in bank.filters()] if len(columns) else [],
+        "log_bayes_factor": bank.now.evidence[0].tolist(),
+        "trust_sums": bank.trust_sums.tolist(),
+        "certain": bank.now.certain[0].tolist(),
+        "opening": bank.opening.tolist(),
+        "scaling": {name: bank.now.scales[0, row].tolist() for name, row in _SCALING.items()},
+        "beliefs": [_describe_belief(each) for each in bank.filters()],
     }
 
 
 def _restore_bank(saved: Json) -> Bank:
-    bank = Bank(check_kinds(saved["kinds"]), [Member(**member) for member in saved["members"]])
-    if saved["rows"] == 0:
+    members = [Member(**member) for member in saved["members"]]
+    if not all(min(member) >= 0 and member.scale and member.prior > 0 for member in members):
+        raise ValueError("a member of its bank has an impossible weight or variance")
+    finite_array("members", members, ndim=2)
+    bank = Bank(check_kinds(saved["kinds"]), members)
+    if saved["columns"] == [] and "beliefs" not in saved:
         return bank
-    bank.centre = float(saved["centre"])
+    bank.centre = number_within("centre", saved["centre"], -100, 100)
     # The kernels trust these positions.
     columns = np.array([range(bank.d).index(j) for j in saved["columns"]], np.int64)
-    filters = bank.fresh_filters(columns)
+    filters = bank.filters(columns)
     for each, belief in zip(filters, saved["beliefs"], strict=True):
         _restore_belief(each, belief)
-
-    by_member, scaling = bank.memory.by_member, np.empty((4, len(columns)))
-    by_member[at.LOG_WEIGHT] = _array(saved, "log_weight", (len(filters),))
-    by_member[at.GAIN] = _array(saved, "gain", (len(filters),))
-    # Before version 3 the gain stood in for it.
-    evidence = "log_bayes_factor" if "log_bayes_factor" in saved else "gain"
-    by_member[at.EVIDENCE] = _array(saved, evidence, (len(filters),))
-    scaling[at.IS_NUMBER] = np.array(bank.kinds)[columns] == "number"
+    scale = np.empty((scaling.PARTS, len(columns)))
+    scale[scaling.IS_NUMBER] = np.array(bank.kinds)[columns] == "number"
     for name, row in _SCALING.items():
-        scaling[row] = _array(saved["scaling"], name, (len(columns),))
-    totals = [number_within("trust", saved["trust"], 0, 1), number_within("rows", saved["rows"], 0)]
-    states = np.array([each.state for each in filters])
-    bank.keep(Memory(states, by_member, scaling, np.array(totals), columns))
+        scale[row] = _array(saved["scaling"], name, (len(columns),))
+    bank.adopt(columns, filters, scale)
+    bank.now.evidence[0] = _array(saved, "log_bayes_factor", (len(members),))
+    bank.now.certain[0] = _array(saved, "certain", (2, 2))
+    bank.trust_sums = _array(saved, "trust_sums", (2,))
+    bank.opening = finite_array("opening", np.reshape(saved["opening"], (-1, 1 + bank.d)), ndim=2)
+    amounts = np.delete(scale, scaling.MEAN, axis=0), bank.now.certain[..., 1], bank.opening[:, 0]
+    if bank.trust_sums[1] <= 0 or any((each < 0).any() for each in amounts):
+        raise ValueError("its bank has a negative count or sum of squares")
     return bank
+
+
+def _check_probabilities(name: str, logs: Floats) -> None:
+    if abs(np.logaddexp.reduce(logs)) > 1e-6:
+        raise ValueError(f"{name} do not add up to 1")
 
 
 def _array(saved: Json, name: str, shape: tuple[int, ...]) -> Floats:

@@ -2,20 +2,29 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 
 @contextmanager
-def atomic_path(target: str | os.PathLike[str]) -> Iterator[Path]:
-    """Yield a scratch path that replaces `target` if the block finishes, and is removed if not."""
-    target = Path(target)
+def atomic_path(target: str | os.PathLike[str], *, private: bool = False) -> Iterator[Path]:
+    """Yield a scratch path that replaces `target` if the block finishes, and is removed if not.
+
+    A file that is replaced keeps its permissions. A new one that is `private` is its owner's alone.
+    """
+    target = Path(target).resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     # The suffix stays last because writers choose their format by it.
     scratch = target.with_name(f".{target.stem}-{secrets.token_hex(4)}{target.suffix}")
     try:
+        scratch.touch(0o600 if private or target.exists() else 0o666)
         yield scratch
+        if target.exists():
+            with suppress(PermissionError, AttributeError):  # not ours to give, or Windows
+                os.chown(scratch, -1, target.stat().st_gid)
+            shutil.copymode(target, scratch)
         scratch.replace(target)
     finally:
         scratch.unlink(missing_ok=True)

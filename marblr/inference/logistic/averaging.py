@@ -97,9 +97,7 @@ class AveragedFilter:
         self, features: ArrayLike, *, steps: int = 1, offset: ArrayLike | None = None
     ) -> Floats:
         """Each row's risk in a batch that comes `steps` chances of a shift after the last."""
-        risks = [
-            each.predict(features, each.chance_in(steps), offset=offset) for each in self.filters
-        ]
+        risks = [each.predict(features, steps=steps, offset=offset) for each in self.filters]
         return np.asarray(self.model_prob @ risks).clip(0, 1)
 
     def update(self, features: ArrayLike, outcomes: Any, *, steps: int = 1, **extras: Any) -> float:
@@ -108,8 +106,7 @@ class AveragedFilter:
         # So that all the members refuse a batch, or none does.
         self.predict(features, steps=steps, offset=extras.get("offset"))
         log_joint = self.log_prob + [
-            each.update(features, outcomes, each.chance_in(steps), **extras)
-            for each in self.filters
+            each.update(features, outcomes, steps=steps, **extras) for each in self.filters
         ]
         log_evidence = float(np.logaddexp.reduce(log_joint))
         self.log_prob = log_joint - log_evidence

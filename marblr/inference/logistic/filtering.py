@@ -120,7 +120,7 @@ def run_engine(
     with progress_bar(n_batches, "filtering", show=progress) as bar:
         while first < n_batches:
             done = advance(
-                state, *rows, bounds[first:], model.alpha, risk, summary[first:], space, axes
+                state, *rows, bounds[first:], model.alpha, 1.0, risk, summary[first:], space, axes
             )
             if done == 0:
                 raise ValueError(

@@ -7,6 +7,7 @@ Gaussians, without their skew. A passing effect's probability is averaged over t
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -118,7 +119,7 @@ def _step_back(
 def _passing_prob(
     model: DynamicLogistic,
     settings: FilterSettings,
-    batch: tuple[Floats, Floats, dict[str, Floats]],
+    batch: tuple[Floats, Floats, dict[str, Any]],
     theta: Floats,
 ) -> float:
     """Under each kind of effect, the batch's likelihood at θ is its evidence times a posterior over
@@ -128,9 +129,7 @@ def _passing_prob(
     for kind in kinds:
         one = DynamicLogistic(*start, [], [(1, model.passing.cov[kind])], model.beta)
         online = OnlineFilter(one, replace(settings, keep_rows=False, components=1))
-        log_weight = online.update(*batch[:2], None, **batch[2]) + np.log(
-            model.passing.chance[kind]
-        )
+        log_weight = online.update(*batch[:2], **batch[2]) + np.log(model.passing.chance[kind])
         log_joint.append(log_weight + _log_normal((theta - online.mean)[None], online.cov[None])[0])
     return min(float(softmax(log_joint, axis=0)[kinds > 0].sum() / len(theta)), 1.0)
 

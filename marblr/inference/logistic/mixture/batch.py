@@ -50,7 +50,13 @@ _UNLIKELY = 0.15
 
 @inner_kernel
 def predict_batch(
-    mixture: Mixture, count: int, stayed: int, alpha: float, rows: Floats, risk: Floats
+    mixture: Mixture,
+    count: int,
+    stayed: int,
+    alpha: float,
+    widening: float,
+    rows: Floats,
+    risk: Floats,
 ) -> None:
     """Add up each row's risk. Under an unlikely passing effect, the mixture counts as Gaussian."""
     d, passing, cov = len(mixture.axes), int(mixture.header[at.PASSING]), mixture.matrices[0]
@@ -69,7 +75,8 @@ def predict_batch(
                 mean, own, shift = mixture.mean[k], mixture.cov[k], sizes[0]
                 weight = exp(mixture.log_weight[k]) * (1 - alpha if k < stayed else 1.0)
             for entry in range(d * d):
-                cov.flat[entry] = own.flat[entry] + shift.flat[entry] + sizes[kind].flat[entry]
+                cov.flat[entry] = own.flat[entry] + sizes[kind].flat[entry]
+                cov.flat[entry] += widening * shift.flat[entry]
             _add_risks(chances[kind] * weight, mean, cov, rows, risk, mixture.lanes, mixture.axes)
 
 

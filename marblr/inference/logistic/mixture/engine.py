@@ -23,6 +23,7 @@ from marblr.inference.logistic.mixture.collapse import collapse, note_surprise
 from marblr.inference.logistic.mixture.single import condition_on_row, predict_row
 from marblr.inference.logistic.mixture.state import Mixture, copy_belief, unpack
 from marblr.inference.logistic.mixture.window import keep_rows, revisit
+from marblr.models.effects import shift_within
 from marblr.support.arrays import Floats, Ints
 from marblr.support.compiled import inner_kernel, lean_kernel, spliced
 from marblr.support.fastmath import exp, log
@@ -50,6 +51,7 @@ def advance(
     extras: Floats,
     bounds: Ints,
     alpha: float,
+    steps: float,
     risk: Floats,
     summary: Floats,
     space: Floats,
@@ -60,8 +62,10 @@ def advance(
     It stops early so that Ctrl-C is heard, and before a batch with a row that it cannot take.
     With no `outcomes` it only predicts. `risk` comes as zeros, or is empty if it is not wanted.
     `extras` is (row, 2), of weights and offsets, or is empty. `space` is from `space_for`.
+    Each batch comes `steps` chances of a shift after the last.
     """
     mixture, d, work, learn = unpack(state, axes), len(axes), 0.0, len(outcomes) > 0
+    alpha, widening = shift_within(alpha, steps)
     for t in range(len(bounds)):
         _write_moments(mixture)
         if t > 0:
@@ -72,7 +76,7 @@ def advance(
             return t
         if not _lay_out(mixture, rows, events, extras[first:stop], space):
             return t
-        fitted = _step(mixture, rows, learn, alpha, space, risk[first:stop], summary[t])
+        fitted = _step(mixture, rows, learn, alpha, widening, space, risk[first:stop], summary[t])
         work += fitted * (d + 10) ** 2
     return 0
 
@@ -102,6 +106,7 @@ def _step(
     features: Floats,
     learn: bool,
     alpha: float,
+    widening: float,
     space: Floats,
     risk: Floats,
     summary: Floats,
@@ -111,7 +116,8 @@ def _step(
     rows, sites = space[: d + at.ROW_EXTRAS], space[d + at.ROW_EXTRAS :]
     stayed = int(header[at.COUNT])
     chance = alpha if header[at.BATCHES_SEEN] and header[at.SHIFTS] else 0.0
-    count, log_stay = (_branch(mixture, chance), log(1 - chance)) if chance else (stayed, 0.0)
+    count = _branch(mixture, chance, widening) if chance else stayed
+    log_stay = log(1 - chance) if chance else 0.0
     # A row can be taken alone by the default's moment matching, or by the printed step.
     printed_step = not (header[at.CONVERGE] or header[at.PASSING] or header[at.BETA])
     single = n == 1 and rows[d + at.WEIGHT, 0] == 1
@@ -122,7 +128,7 @@ def _step(
         for i in range(len(risk)):
             risk[i] = row_risk
     elif len(risk):
-        predict_batch(mixture, count, stayed, chance, rows, risk)
+        predict_batch(mixture, count, stayed, chance, widening, rows, risk)
     if not learn:
         return 0
 
@@ -159,7 +165,7 @@ def _step(
 
 
 @inner_kernel
-def _branch(mixture: Mixture, alpha: float) -> int:
+def _branch(mixture: Mixture, alpha: float, widening: float) -> int:
     """Lay out the candidates that shift, after those that stay; return the number of both.
 
     One candidate of each kind stands for all that shift where that saves much and risks little: in
@@ -188,7 +194,7 @@ def _branch(mixture: Mixture, alpha: float) -> int:
             (mixture.sizes[kind], 1.0) if header[at.ADDITIVE_SHIFT] else (cov, header[at.DELTA2])
         )
         for entry in range(d * d):
-            cov.flat[entry] += factor * jump.flat[entry]
+            cov.flat[entry] += widening * factor * jump.flat[entry]
         if header[at.SKEW_D]:
             skew.take_cumulant(mixture, k)
     return count

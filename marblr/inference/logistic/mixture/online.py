@@ -13,7 +13,7 @@ from marblr.inference.logistic.mixture.state import Mixture, initial_state, type
 from marblr.models.average import ModelAverage
 from marblr.models.logistic import DynamicLogistic, check_model
 from marblr.models.stream import binary_outcomes, binary_rows, one_for_each_row
-from marblr.support.arrays import Floats, finite_array, number_within
+from marblr.support.arrays import Floats, count_at_least, finite_array, number_within
 
 _NOTHING, PLAIN, _FLOAT = np.empty(0), np.empty((0, 2)), np.dtype(np.float64)
 
@@ -39,26 +39,34 @@ class Stepper:
         self._room = self.summary, space_for(d, rows), axes
 
     def predict(
-        self, state: Floats, rows: Floats, alpha: float, extras: Floats = PLAIN
+        self, state: Floats, rows: Floats, alpha: float, steps: float, extras: Floats = PLAIN
     ) -> Floats | None:
         """None if a row is not finite, or is far too large."""
         risk = np.zeros(len(rows))
-        done = advance(state, rows, _NOTHING, extras, self.bounds, alpha, risk, *self._room)
+        done = advance(state, rows, _NOTHING, extras, self.bounds, alpha, steps, risk, *self._room)
         return risk if done else None
 
     def update(
-        self, state: Floats, rows: Floats, outcomes: Floats, alpha: float, extras: Floats = PLAIN
+        self,
+        state: Floats,
+        rows: Floats,
+        outcomes: Floats,
+        alpha: float,
+        steps: float,
+        extras: Floats,
     ) -> float | None:
         """The log evidence, or None, with nothing changed, if a row or an outcome is refused."""
-        done = advance(state, rows, outcomes, extras, self.bounds, alpha, _NOTHING, *self._room)
+        done = advance(
+            state, rows, outcomes, extras, self.bounds, alpha, steps, _NOTHING, *self._room
+        )
         return self.summary.item(LOG_EVIDENCE) if done else None
 
 
 class OnlineFilter:
     """A fast filter that is stepped by hand. It gives what `run_filter` gives.
 
-    In its methods, `alpha` overrides the chance of a shift before the batch, and `trials`,
-    `weights` and `offset` are as for a `Stream`.
+    In its methods, the batch comes `steps` chances of a shift after the last, `alpha` overrides
+    each of those chances, and `trials`, `weights` and `offset` are as for a `Stream`.
 
     Attributes:
         state: all that the filter remembers, recent rows included. Its layout is private; to store
@@ -74,7 +82,12 @@ class OnlineFilter:
         self._alpha, self._stepper = model.alpha, Stepper(1, self._axes)
 
     def predict(
-        self, features: ArrayLike, alpha: float | None = None, *, offset: ArrayLike | None = None
+        self,
+        features: ArrayLike,
+        alpha: float | None = None,
+        *,
+        steps: int = 1,
+        offset: ArrayLike | None = None,
     ) -> Floats:
         """Each row's risk in the next batch."""
         alpha = self._alpha if alpha is None else number_within("alpha", alpha, 0, 1)
@@ -82,7 +95,7 @@ class OnlineFilter:
         if offset is not None:
             given = one_for_each_row("offset", offset, len(rows))
             extras = np.column_stack([np.ones(len(rows)), given])
-        if (risk := stepper.predict(self.state, rows, alpha, extras)) is None:
+        if (risk := stepper.predict(self.state, rows, alpha, _steps(steps), extras)) is None:
             raise refusal(rows)
         return risk
 
@@ -92,6 +105,7 @@ class OnlineFilter:
         outcomes: Any,
         alpha: float | None = None,
         *,
+        steps: int = 1,
         trials: ArrayLike | None = None,
         weights: ArrayLike | None = None,
         offset: ArrayLike | None = None,
@@ -103,14 +117,11 @@ class OnlineFilter:
         rows, stepper = self._rows(features)
         if not _is_ready(outcomes, stepper.shape[:1]):
             outcomes = binary_outcomes(outcomes, len(rows))
-        if (log_evidence := stepper.update(self.state, rows, outcomes, alpha, extras)) is None:
+        log_evidence = stepper.update(self.state, rows, outcomes, alpha, _steps(steps), extras)
+        if log_evidence is None:
             binary_outcomes(outcomes, len(rows))
             raise refusal(rows)
         return log_evidence
-
-    def chance_in(self, steps: int) -> float | None:
-        """The `alpha` for a batch that comes so many periods after the last."""
-        return None if steps == 1 else shift_chance(self._alpha, steps)
 
     @property
     def mean(self) -> Floats:
@@ -194,9 +205,8 @@ class OnlineFilter:
         return rows, stepper if len(rows) == 1 else Stepper(len(rows), self._axes)
 
 
-def shift_chance(alpha: float, steps: int) -> float:
-    """The chance of at least one shift in this many steps."""
-    return alpha if steps == 1 else 1 - (1 - alpha) ** steps
+def _steps(steps: int) -> float:
+    return 1.0 if steps == 1 else float(count_at_least("steps", steps, 0))
 
 
 def weighted_rows(
@@ -210,7 +220,7 @@ def weighted_rows(
 
 def write_moments(state: Floats, axes: Sized) -> None:
     """Bring a state's overall moments up to date, which the engine does before any batch."""
-    Stepper(0, axes).predict(state, np.empty((0, len(axes))), 0.0)
+    Stepper(0, axes).predict(state, np.empty((0, len(axes))), 0.0, 1.0)
 
 
 def refusal(rows: Floats) -> ValueError:

@@ -134,7 +134,7 @@ def _suspects(revision: RevisedRisks) -> Section:
         values = rows.iloc[:_MOST_SUSPECT_ROWS, [revision.extract.position(x) for x in names]]
         text = (
             "Scores of 0 or 1 were kept from moving other rows' risks, and a covariate far from "
-            "all before it was taken as unknown. The rows are numbered as in the input"
+            "the others was taken as unknown. The rows are numbered as in the input"
             + f", and these are the first {_MOST_SUSPECT_ROWS}"
             * (len(rows) > _MOST_SUSPECT_ROWS)
         )

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.special import expit, logit
 
 from marblr.files.design import SCORE_BOUND
@@ -129,6 +130,11 @@ class Bank:
         sums = _running(self.trust_sums[None], terms)
         self.trust_sums = sums[-1]
         return at.trust_from(sums)
+
+    def strays(self, features: Floats) -> NDArray[np.bool_]:
+        """Which rows have a covariate that is far from all those learnt from."""
+        values, now = features.take(self.columns, axis=1), np.zeros(len(features), np.int64)
+        return scaling.standardise(values, self.now.scales, now)[1] > 0
 
     @property
     def trust(self) -> float:

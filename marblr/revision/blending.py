@@ -34,7 +34,10 @@ _NEGLIGIBLE = 1e-7
 
 
 def trust_from(sums: Floats) -> Floats:
-    return np.minimum(np.maximum(sums[..., 0] / sums[..., 1], _LEAST_TRUST), 1.0)
+    agreement, information = sums.T
+    # The floor gives way to corrections that point the wrong way, batch after batch.
+    floor = _LEAST_TRUST / (1 + np.maximum(-agreement, 0) / _MOST_INFORMATION)
+    return np.minimum(np.maximum(agreement / information, floor), 1.0)
 
 
 def trust_terms(forecast: Floats, outcomes: Floats, weights: Floats, bounds: Ints) -> Floats:

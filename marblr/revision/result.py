@@ -211,8 +211,11 @@ class RevisedRisks:
 
     @cached_property
     def suspect_rows(self) -> pd.DataFrame:
-        """The input's rows with a score of 0 or 1, or a covariate far from all before it."""
-        return self.extract.cells[~self.rows.one_for_each_source(self._believed)[self.place]]
+        """The input's rows with a score of 0 or 1, or a covariate far from the others."""
+        suspect, bank = ~self._believed, self.reviser.learner
+        if isinstance(bank, Bank):  # the first rows came before there was a scale to judge them by
+            suspect |= bank.strays(self.script.features)
+        return self.extract.cells[self.rows.one_for_each_source(suspect)[self.place]]
 
     @property
     def bank(self) -> pd.DataFrame | None:

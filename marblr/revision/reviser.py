@@ -196,7 +196,8 @@ class Reviser:
         return learner.average if isinstance(learner, Bank) else learner.filter.model
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the state as JSON, whole or not at all. It holds no rows."""
+        """Write the state as JSON, whole or not at all. It holds no rows but the first few
+        covariates, until there are enough to give them a scale."""
         storage.write(path, self.describe())
 
     @classmethod

@@ -28,7 +28,9 @@ def test_the_blend_is_the_average_of_its_members(clinic, steps):
         risks.append(0)
         for share, added in ((1 - chance, 0), (chance, jump)):
             sd = np.sqrt(np.diag(rows @ (cov + member.noise * unit + added) @ rows.T))
-            risks[-1] += share * expit(mean[:, None] + sd[:, None] * nodes) @ weights / weights.sum()
+            risks[-1] += (
+                share * expit(mean[:, None] + sd[:, None] * nodes) @ weights / weights.sum()
+            )
     posterior = softmax(np.log(members.weights) + evidence)
     np.testing.assert_allclose(revision.bank["weight"], posterior, atol=1e-9)
     locked = row_losses(table["outcome"].to_numpy(), table["score"].to_numpy()).sum()
@@ -101,7 +103,7 @@ def test_intervals_hold_the_true_risk_and_are_not_idle(clinic, shift):
 @pytest.mark.parametrize("options", [{}, FULL, {**FULL, "delay": 5}])
 def test_the_formula_gives_the_next_batch_its_risks(clinic, options):
     table = clinic(size=100, site_effect=1)
-    table.loc[2900:, "outcome"] = np.nan
+    table.loc[2900 - 100 * options.get("delay", 0) :, "outcome"] = np.nan
     formula = mb.revise(table[:2900], **options).formula
     columns = {name: options[name] for name in FULL if name in options}
     stream = mb.read_stream(table.fillna(0), **columns)

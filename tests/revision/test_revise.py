@@ -2,10 +2,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit, logit
+from scipy.stats import ttest_1samp
 from sklearn.metrics import log_loss
 
 import marblr as mb
-from marblr.revision.schedule import NEVER, plan
+from marblr.revision.fairness import NEVER
+from marblr.revision.rows import BinaryRows
+from marblr.revision.schedule import plan
 from marblr.revision.shifts import find_shifts
 
 FULL = {"covariates": ["age", "weight"], "subgroups": "site"}
@@ -67,12 +70,14 @@ def test_events_that_are_reported_sooner_do_not_inflate_the_risks(clinic):
 
 def test_the_schedule_counts_gaps_only_with_a_period():
     times = np.array(["2024-01-31T09", "2024-01-31T17", "2024-02-29", "2024-06-01"], "M8[us]")
-    outcomes = np.array([1, np.nan, 0, 1])
-    assert list(np.diff(plan(times, outcomes).clock)) == [1, 1]
-    monthly = plan(times, outcomes, "month", delay="1mo")
+    rows = BinaryRows(np.arange(4), np.array([1, np.nan, 0, 1]), np.ones(4), np.zeros(4))
+    given = rows, np.full(4, 0.5)
+    assert list(np.diff(plan(times, *given).clock)) == [1, 1]
+    monthly = plan(times, *given, "month", delay="1mo")
     assert list(np.diff(monthly.clock)) == [1, 4]
     assert list(monthly.learned_after) == [1, NEVER, 1, 2]
-    assert list(plan(np.array([0.7, 0.8, 1]), np.ones(3), delay=0.1).learned_after) == [1, 1, 2]
+    rounded = plan(np.array([0.7, 0.7, 0.8, 1]), *given, delay=0.1)
+    assert list(rounded.learned_after) == [1, NEVER, 1, 2]
 
 
 @pytest.mark.parametrize(
@@ -152,8 +157,12 @@ def test_the_default_keeps_up_with_a_right_model_and_mends_a_wrong_one(clinic, s
 @pytest.mark.parametrize(
     ("name", "covariates", "most"),
     [
-        ("bank", (), 0.43),
-        ("liver", (), 0.67),
+        ("bank", (), 0.41),
+        ("liver", (), 0.667),
+        ("monica", (), 0.561),
+        ("flights", (), 0.53),
+        ("covid", (), 0.189),
+        ("elec", (), 0.447),
         ("ist_death", (), 0.4412),
         ("ist", ("uk",), 0.522),
         ("ist", (), 1),
@@ -165,6 +174,30 @@ def test_losses_on_public_streams(shared, name, covariates, most):
     table = pd.read_csv(shared / "data" / "streams" / f"{name}.csv")
     loss = log_loss(table["outcome"], mb.revise(table, covariates=covariates).risk)
     assert loss <= min(most, log_loss(table["outcome"], table["score"]) + 0.0005)
+
+
+def test_the_headline_interval_takes_batches_as_clusters(clinic):
+    table, rng = clinic(days=40, size=300), np.random.default_rng(1)
+    logits = logit(table["truth"]) + rng.normal(0, 0.5, 40).repeat(300)
+    revision = mb.revise(table.assign(outcome=rng.random(len(table)) < expit(logits)))
+    daily = revision.savings.reshape(40, 300).mean(axis=1)
+    np.testing.assert_allclose(revision.saving[1:], ttest_1samp(daily, 0).confidence_interval())
+
+
+def test_the_alarm_rings_only_once_the_outcomes_are_in(clinic):
+    table = clinic(size=300)
+    assert mb.revise(clinic(size=300, shift=0)).alarm is None
+    prompt, late = mb.revise(table), mb.revise(table, delay=5)
+    assert table["time"][4500] <= prompt.alarm <= table["time"][4500] + days(2)
+    assert late.alarm == prompt.alarm + days(5)
+
+
+def test_every_shift_is_kept_and_the_summary_says_how_many_it_omits(clinic):
+    table, rng = clinic(days=160, size=100, shift=0), np.random.default_rng(1)
+    logits = logit(table["score"]) + 2 * (table.index // 1000 % 2)
+    revision = mb.revise(table.assign(outcome=rng.random(len(table)) < expit(logits)))
+    assert list(revision.shifts["time"]) == list(table["time"][1000::1000])
+    assert "and 3 more" in str(revision)
 
 
 def test_a_shift_is_dated_even_in_single_rows_and_none_is_invented(clinic):

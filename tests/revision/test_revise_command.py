@@ -1,7 +1,9 @@
 import csv
+import json
 import subprocess
 import sys
 
+import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
@@ -63,9 +65,39 @@ def test_the_report_escapes_text_and_marks_what_is_undefined(clinic, source, cap
     page = (source.parent / "new" / "out.html").read_text()
     assert "<script>" not in page
     assert "<i>" not in page
-    for text in ("&lt;script&gt;$_$", "undefined", "ECI", "Likely shifts", "2024-01-04"):
+    for text in ("&lt;script&gt;$_$", "undefined", "ECI", "Decision curves", "2024-01-04"):
         assert text in page
-    assert "marblr compare in.csv --subgroup '<i>'\n" in capsys.readouterr().out
+    assert "marblr compare in.csv --bank --subgroup '<i>'\n" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("shift", "advice", "status"), [(0, "keep", 0), (1.5, "revise", 3)])
+def test_the_status_is_json_and_an_alarm_is_an_exit_status(
+    clinic, source, capsys, shift, advice, status
+):
+    clinic(shift=shift).to_csv(source, index=False)
+    run = ["revise", "in.csv", "--no-report", "--json", "--intervals"]
+    assert main([*run, "--fail-on-alarm"]) == status
+    found, rows = json.loads(capsys.readouterr().out), pd.read_csv("in-revised.csv")
+    assert (found["advice"], found["alarm"] is not None) == (advice, bool(status))
+    assert list(found["formula"]["coefficients"]) == ["intercept", "logit(score)"]
+    assert rows["revised_risk"].between(rows["revised_low"], rows["revised_high"]).all()
+    assert main(run) == 0
+
+
+def test_the_report_opens_with_any_harm_and_records_the_run(clinic, source):
+    table = clinic(size=100, shift=0)
+    mb.revise(table, model=mb.BLR([2, 1], 1e-4 * np.eye(2)), delay="2d").save_report("out.html")
+    page = (source.parent / "out.html").read_text()
+    assert page.index("Do not use the revised risks") < page.index("Mean log loss")
+    assert all(text in page.split("How this was run")[-1] for text in ("2d", mb.__version__))
+
+
+def test_compare_checks_the_bank_on_a_file_with_pending_outcomes(clinic, source, capsys):
+    table = clinic(days=8, size=30)
+    table.loc[210:, "outcome"] = None
+    table.to_csv(source, index=False)
+    assert main(["compare", "in.csv", "--bank", "--out", "checked"]) == 0
+    assert "210 rows" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("outcome", ["", "1"])

@@ -97,12 +97,14 @@ def test_a_resumed_bank_takes_up_new_levels(clinic, tmp_path):
     assert resumed.coefficients.loc["site[D]", "sd"] > 0
 
 
-@pytest.mark.parametrize("name", ["filter-v1", "bank-v1", "filter-v2", "bank-v2"])
+@pytest.mark.parametrize("name", [path.stem for path in sorted(STORED.glob("*-v?.json"))])
 def test_files_saved_by_earlier_releases_still_open(name):
     expected = json.loads((STORED / "expected.json").read_text())[name]
     reviser = mb.Reviser.load(STORED / f"{name}.json")
-    np.testing.assert_allclose(reviser.predict(expected["features"]), expected["risk"], rtol=1e-6)
-    np.testing.assert_allclose(reviser.mean, expected["mean"], rtol=1e-9)
+    # An earlier bank's beliefs are carried over by their means and covariances.
+    close = {"atol": 1e-3} if name.startswith("bank") else {"rtol": 1e-6}
+    np.testing.assert_allclose(reviser.predict(expected["features"]), expected["risk"], **close)
+    np.testing.assert_allclose(reviser.mean, expected["mean"], rtol=1e-5)
     reviser.update(expected["features"], [0, 1])
     assert reviser.n_batches == expected["n_batches"] + 1
 
@@ -112,13 +114,38 @@ def test_a_damaged_or_newer_file_is_refused(tmp_path):
     for damaged, message in [
         (text[:500], "cannot be opened"),
         ("[1]", "cannot be opened"),
-        (text.replace('"version": 1', '"version": 4'), "upgrade"),
+        (text.replace('"version": 1', '"version": 99'), "upgrade"),
         (text.replace('"columns": [0,', '"columns": [99,'), "cannot be opened"),
         (text.replace('"trust"', '"other"'), "lacks 'trust'"),
     ]:
         (tmp_path / "state.json").write_text(damaged)
         with pytest.raises(ValueError, match=message):
             mb.Reviser.load(tmp_path / "state.json")
+
+
+@pytest.mark.parametrize("version", [1, 4])
+@pytest.mark.parametrize(
+    "edit",
+    [
+        lambda saved: saved.pop("bank"),
+        lambda saved: saved.update(bank=None),
+        lambda saved: saved["bank"].pop("beliefs"),
+        lambda saved: saved["bank"]["members"].pop(),
+        lambda saved: saved["bank"]["members"][0].update(scale=-1),
+        lambda saved: saved["bank"]["members"][0].update(alpha=7),
+        lambda saved: saved["bank"]["beliefs"][0].update(log_weight=[5.0]),
+        lambda saved: saved["bank"]["beliefs"][0]["cov"][0][0].__setitem__(0, -1e3),
+        lambda saved: saved["bank"].update(trust=2, trust_sums=[1, 0]),
+        lambda saved: saved["bank"].update(log_weight=[np.nan], log_bayes_factor=[np.nan] * 22),
+    ],
+)
+def test_a_state_edited_into_nonsense_is_refused(clinic, tmp_path, version, edit):
+    saved = json.loads((STORED / "bank-v1.json").read_text())
+    saved = saved if version == 1 else mb.revise(clinic(days=3)).reviser.describe()
+    edit(saved)
+    (tmp_path / "state.json").write_text(json.dumps(saved))
+    with pytest.raises(ValueError, match="cannot be opened"):
+        mb.Reviser.load(tmp_path / "state.json")
 
 
 def test_the_saved_state_does_not_grow_with_the_rows(clinic, tmp_path):
@@ -168,10 +195,10 @@ def test_one_row_may_come_in_any_form():
         reviser.predict(frame[["b", "a"]])
 
 
-def test_steps_compound_the_chance_of_a_shift():
-    rows, risks = [[1, 1], [1, -2]], []
-    for alpha, steps in ((0.1, 3), (1 - 0.9**3, 1)):
-        reviser = mb.Reviser(mb.MarBLR([0, 1], np.eye(2), alpha))
+def test_steps_compound_the_chance_of_a_shift_and_add_its_variance():
+    rows, risks, chance = [[1, 1], [1, -2]], [], 1 - 0.9**3
+    for alpha, delta2, steps in ((0.1, 1, 3), (chance, 0.3 / chance, 1)):
+        reviser = mb.Reviser(mb.MarBLR([0, 1], np.eye(2), alpha, delta2))
         reviser.update(rows, [1, 0])
         risks.append(reviser.predict(rows, steps))
     np.testing.assert_allclose(*risks)

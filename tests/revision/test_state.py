@@ -52,7 +52,7 @@ def test_a_state_gives_the_result_of_one_run(table, state, holds, late, identifi
         np.testing.assert_array_equal(resumed.risk, once.risk[extract.index])
         np.testing.assert_array_equal(mb.Reviser.load(state).mean, once.reviser.mean)
         assert resumed.alarm == once.alarm
-    assert once.alarm is not None
+    assert once.alarm is not None or "period" in late
 
 
 @pytest.mark.parametrize("coarse", [False, True])

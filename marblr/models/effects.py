@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from marblr.support.arrays import Floats, Ints, Rng, finite_array, number_within, symmetric_matrix
-from marblr.support.compiled import plain_or_compiled
 from marblr.support.frozen import Frozen
 
 type Kinds = Iterable[tuple[float, ArrayLike]]
@@ -83,16 +82,6 @@ class Effects(Frozen):
 
     def __repr__(self) -> str:
         return repr(self.to_list())
-
-
-@plain_or_compiled
-def shift_within(alpha: float, steps: float) -> tuple[float, float]:
-    """The shifts of several steps as one: its chance, and the factor on its covariance that keeps
-    their total variance. That is exact for a random walk."""
-    if steps == 1:
-        return alpha, 1.0
-    chance = 1 - (1 - alpha) ** steps
-    return chance, alpha * steps / chance if chance else 1.0
 
 
 def _size_and_root(name: str, size: ArrayLike, scale: Floats) -> tuple[float | Floats, Floats]:

@@ -14,9 +14,8 @@ import numpy as np
 from scipy.special import expit
 
 from marblr.inference.logistic.mixture import logitnormal as lane
-from marblr.inference.logistic.mixture.engine import MOMENTS
+from marblr.inference.logistic.mixture.engine import MOMENTS, shift_within
 from marblr.inference.logistic.mixture.logitnormal import write_risks
-from marblr.models.effects import shift_within
 from marblr.support.arrays import Floats, Ints
 from marblr.support.compiled import inner_kernel, kernel
 
@@ -37,7 +36,7 @@ def trust_from(sums: Floats) -> Floats:
     agreement, information = sums.T
     # The floor gives way to corrections that point the wrong way, batch after batch.
     floor = _LEAST_TRUST / (1 + np.maximum(-agreement, 0) / _MOST_INFORMATION)
-    return np.minimum(np.maximum(agreement / information, floor), 1.0)
+    return np.asarray(np.minimum(np.maximum(agreement / information, floor), 1.0))
 
 
 def trust_terms(forecast: Floats, outcomes: Floats, weights: Floats, bounds: Ints) -> Floats:

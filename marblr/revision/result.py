@@ -133,6 +133,12 @@ class RevisedRisks:
         return locked - revised
 
     @cached_property
+    def batch_savings(self) -> Floats:
+        """The mean of each batch that has scored rows."""
+        batch = np.unique(self.times, return_inverse=True)[1]
+        return np.bincount(batch, self.weights * self.savings) / np.bincount(batch, self.weights)
+
+    @cached_property
     def saving(self) -> Interval:
         return mean_estimate(self.savings, self.weights, clusters=self.times)
 

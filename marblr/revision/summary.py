@@ -9,6 +9,7 @@ import numpy as np
 from marblr.files.streams import describe_clipping
 from marblr.revision.result import RevisedRisks
 from marblr.support.text import label_text
+from marblr.validation.metrics import mean_estimate
 
 type Advice = Literal["revise", "review", "keep", "harm", "wait"]
 
@@ -25,11 +26,13 @@ _ADVICE: dict[Advice, str] = {
 
 
 def advise(revision: RevisedRisks) -> Advice:
-    _, low, high = revision.saving
+    saving, low, high = revision.saving
     if not len(revision.outcomes):
         return "wait"
-    if low > 0 or high < 0:
-        return "revise" if low > 0 else "harm"
+    if high < 0:
+        return "harm"
+    if low > 0 or (saving > 0 and _better_batch_by_batch(revision)):
+        return "revise"
     return "review" if revision.alarm_is_ringing else "keep"
 
 
@@ -41,6 +44,12 @@ def conclude(revision: RevisedRisks) -> str:
     times, words = revision.times, [_ADVICE[advice]]
     if advice != "harm" and round(revision.saving.value, 4) < 0:
         words.append("So far they have done a little worse, by an amount that could be chance.")
+    if advice == "revise" and not revision.saving.low > 0:
+        won, lost = (revision.batch_savings > 1e-12).sum(), (revision.batch_savings < -1e-12).sum()
+        words.append(
+            f"They did better in {won:,} batches and worse in {lost:,}, though the size of the "
+            "saving is uncertain."
+        )
     since = np.sort(times)[3 * len(times) // 4]
     weights = revision.weights * (times >= since)
     events, locked, revised = (weights @ x for x in (revision.outcomes, *revision.risks.values()))
@@ -148,6 +157,12 @@ def status(revision: RevisedRisks) -> dict[str, Any]:
         "suspect_rows": list(map(label_text, revision.suspect_rows.index)),
         "formula": revision.formula.to_dict(),
     }
+
+
+def _better_batch_by_batch(revision: RevisedRisks) -> bool:
+    """Where a few batches hold most of the rows, the headline interval rests on those few."""
+    savings = revision.batch_savings
+    return mean_estimate(savings, np.ones(len(savings)), clusters=np.arange(len(savings))).low > 0
 
 
 def _listed(labels: Iterable[Any], count: int) -> str:

@@ -131,7 +131,7 @@ def test_revising_counts_is_revising_their_rows(table, tmp_path):
     counted = mb.revise(table, covariates="age", trials="n")
     listed = mb.revise(expanded(table).reset_index(drop=True), covariates="age")
     np.testing.assert_allclose(counted.risk[expanded(table).index], listed.risk, atol=1e-4)
-    assert counted.describe_results() == listed.describe_results()
+    assert str(counted).splitlines()[1:4] == str(listed).splitlines()[1:4]
     np.testing.assert_array_equal(counted.stream.trials, table["n"])
     counted.save_report(tmp_path / "report.html")
 

@@ -181,7 +181,16 @@ def test_the_headline_interval_takes_batches_as_clusters(clinic):
     logits = logit(table["truth"]) + rng.normal(0, 0.5, 40).repeat(300)
     revision = mb.revise(table.assign(outcome=rng.random(len(table)) < expit(logits)))
     daily = revision.savings.reshape(40, 300).mean(axis=1)
-    np.testing.assert_allclose(revision.saving[1:], ttest_1samp(daily, 0).confidence_interval())
+    limits = np.array(ttest_1samp(daily, 0).confidence_interval()) - daily.mean()
+    # The jackknife is that much wider than the t-test.
+    np.testing.assert_allclose(revision.saving[1:], daily.mean() + limits * np.sqrt(40 / 39))
+
+
+def test_a_few_large_batches_do_not_hide_a_gain_in_all_the_others(shared):
+    revision = mb.revise(shared / "data" / "streams" / "bank.csv")
+    assert revision.saving.low < 0
+    assert revision.to_dict()["advice"] == "revise"
+    assert "better in 20 batches and worse in 2" in str(revision)
 
 
 def test_the_alarm_rings_only_once_the_outcomes_are_in(clinic):

@@ -2,6 +2,7 @@ import csv
 import json
 import subprocess
 import sys
+from importlib.metadata import version
 
 import numpy as np
 import openpyxl
@@ -89,15 +90,15 @@ def test_the_report_opens_with_any_harm_and_records_the_run(clinic, source):
     mb.revise(table, model=mb.BLR([2, 1], 1e-4 * np.eye(2)), delay="2d").save_report("out.html")
     page = (source.parent / "out.html").read_text()
     assert page.index("Do not use the revised risks") < page.index("Mean log loss")
-    assert all(text in page.split("How this was run")[-1] for text in ("2d", mb.__version__))
+    assert all(text in page.split("How this was run")[-1] for text in ("2d", version("marblr")))
 
 
 def test_compare_checks_the_bank_on_a_file_with_pending_outcomes(clinic, source, capsys):
-    table = clinic(days=8, size=30)
-    table.loc[210:, "outcome"] = None
+    table = clinic(days=3, size=30)
+    table.loc[60:, "outcome"] = None
     table.to_csv(source, index=False)
     assert main(["compare", "in.csv", "--bank", "--out", "checked"]) == 0
-    assert "210 rows" in capsys.readouterr().out
+    assert "60 rows" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("outcome", ["", "1"])

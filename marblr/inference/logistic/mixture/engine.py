@@ -23,7 +23,6 @@ from marblr.inference.logistic.mixture.collapse import collapse, note_surprise
 from marblr.inference.logistic.mixture.single import condition_on_row, predict_row
 from marblr.inference.logistic.mixture.state import Mixture, copy_belief, unpack
 from marblr.inference.logistic.mixture.window import keep_rows, revisit
-from marblr.models.effects import shift_within
 from marblr.support.arrays import Floats, Ints
 from marblr.support.compiled import inner_kernel, lean_kernel, spliced
 from marblr.support.fastmath import exp, log
@@ -79,6 +78,16 @@ def advance(
         fitted = _step(mixture, rows, learn, alpha, widening, space, risk[first:stop], summary[t])
         work += fitted * (d + 10) ** 2
     return 0
+
+
+@inner_kernel
+def shift_within(alpha: float, steps: float) -> tuple[float, float]:
+    """The shifts of several steps as one: its chance, and the factor on its covariance that keeps
+    their total variance. That is exact for a random walk."""
+    if steps == 1:
+        return alpha, 1.0
+    chance = 1 - (1 - alpha) ** steps
+    return chance, alpha * steps / chance if chance else 1.0
 
 
 @inner_kernel

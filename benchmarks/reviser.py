@@ -3,7 +3,7 @@
 python benchmarks/reviser.py rows            single rows from Python, against river
 python benchmarks/reviser.py file            `marblr revise` on a million rows
 python benchmarks/reviser.py safety          revised against locked on simulated streams
-python benchmarks/reviser.py streams FOLDER  the same on each CSV file in a folder
+python benchmarks/reviser.py streams FOLDER  revised against seven rivals, on each CSV file there
 """
 
 import argparse
@@ -18,6 +18,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from rivals import rival_risks
 from scipy.special import expit
 
 import marblr as mb
@@ -132,13 +133,19 @@ def measure_safety(arguments):
 
 
 def measure_streams(arguments):
+    losses = {}
     for path in sorted(arguments.folder.glob("*.csv")):
-        table = pd.read_csv(path)
-        others = table.drop(columns=["time", "score", "outcome"]).dropna(axis=1)
-        for covariates in ([], *([name] for name in others), list(others)):
-            revision = revise(path, covariates=covariates, progress=False)
-            locked, revised = (row_losses(revision.outcomes, p) for p in revision.risks.values())
-            print(f"{path.stem:12} {locked.mean():.5f} {revised.mean():.5f}", *covariates)
+        table, revision = pd.read_csv(path), revise(path, progress=False)
+        risks = {"locked": revision.rows.locked(revision.records), "revised": revision.risk}
+        outcomes = table["outcome"].to_numpy(float)
+        losses[path.stem] = {
+            name: row_losses(outcomes, risk).mean()
+            for name, risk in (risks | rival_risks(table)).items()
+        }
+    table = pd.DataFrame(losses).T
+    table["behind the best"] = table["revised"] - table.iloc[:, 2:].min(axis=1)
+    table.loc["mean"] = table.mean()
+    print("mean log loss", table.round(4).to_string(), sep="\n")
 
 
 if __name__ == "__main__":

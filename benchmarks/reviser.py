@@ -109,13 +109,13 @@ def time_file(arguments):
             "large.csv",
         ):
             command = [sys.executable, "-m", "marblr", "revise", *options.split()]
-            quiet = subprocess.DEVNULL
+            quiet, start = subprocess.DEVNULL, time.perf_counter()
             process = subprocess.Popen(command, cwd=folder, stdout=quiet, stderr=quiet)
             _, status, usage = os.wait4(process.pid, 0)
             if status:
                 raise SystemExit(f"marblr revise {options} failed")
-            seconds = usage.ru_utime + usage.ru_stime
-            print(f"{seconds:6.1f} CPU s {usage.ru_maxrss / 1024:5.0f} MB  {options}")
+            seconds, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+            print(f"{seconds:5.1f} s {cpu:5.1f} CPU s {usage.ru_maxrss / 1024:5.0f} MB  {options}")
 
 
 def measure_safety(arguments):

@@ -67,7 +67,10 @@ def _defuse(frame: pd.DataFrame) -> pd.DataFrame:
         if cells.dtype.kind != "O":
             return cells
         text = cells.astype("str")
-        risky = text.str.match(_FORMULA) & ~text.str.fullmatch(rf"\s*({NUMBER})%?\s*")
+        # The patterns are slow, so they see only the cells that could match.
+        risky = text.str.lstrip().str.startswith(tuple("=@+-")).to_numpy(bool, copy=True)
+        some = text[risky].str
+        risky[risky] = some.match(_FORMULA) & ~some.fullmatch(rf"\s*({NUMBER})%?\s*")
         return text.mask(risky, "'" + text) if risky.any() else cells
 
     safe = pd.concat([defuse(cells) for _, cells in frame.items()], axis=1)

@@ -8,7 +8,8 @@ slope for every other row. Such *certain* rows are kept from the members. Each o
 given the rate of errors that it has shown.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -34,6 +35,7 @@ from marblr.revision.members import MEMBERS, SETTINGS, Member, by_field
 from marblr.revision.priors import check_layout, kinds_of, prior_root, typical_score, unscaling
 from marblr.revision.rows import Lessons
 from marblr.support.arrays import Floats, Ints
+from marblr.support.threads import usable_cores
 
 if TYPE_CHECKING:
     from marblr.files.design import Kind
@@ -41,6 +43,8 @@ if TYPE_CHECKING:
 _CERTAIN = -logit(SCORE_BOUND) - 1e-6
 # One call of `learn` takes no more batches than have summaries of so many numbers, which is 16 MB.
 _NUMBERS_AT_ONCE = 2**21
+# With fewer, starting threads costs more than it saves.
+_ROWS_FOR_THREADS = 2_000
 
 
 class Course(NamedTuple):
@@ -133,8 +137,9 @@ class Bank:
 
     def strays(self, features: Floats) -> NDArray[np.bool_]:
         """Which rows have a covariate that is far from all those learnt from."""
-        values, now = features.take(self.columns, axis=1), np.zeros(len(features), np.int64)
-        return scaling.standardise(values, self.now.scales, now)[1] > 0
+        numbers, now = self.now.scales[0, scaling.IS_NUMBER] > 0, np.zeros(len(features), np.int64)
+        values, scales = features.take(self.columns[numbers], axis=1), self.now.scales[..., numbers]
+        return scaling.standardise(values, scales.copy(), now)[1] > 0
 
     @property
     def trust(self) -> float:
@@ -311,17 +316,26 @@ def _run(
     """Advance the states, and return their summaries."""
     d, rows, no_risks = inputs.shape[1], (inputs, outcomes.copy(), extras), np.empty(0)
     summaries = np.empty((len(members), len(steps), MOMENTS + d * d + d))
-    room = space_for(d, int(np.diff(bounds).max())), typed_axes(d)
+    widest, axes = int(np.diff(bounds).max()), typed_axes(d)
     # The engine takes a run of batches that are equally far apart.
     stops = [*(np.flatnonzero(steps[1:] != steps[:-1]) + 1).tolist(), len(steps)]
-    for member, state, summary in zip(members, states, summaries, strict=True):
-        t, alpha = 0, float(member.alpha)
-        for stop in stops:
-            while t < stop:
-                run = bounds[t : stop + 1], alpha, float(steps[t])
-                if not (done := advance(state, *rows, *run, no_risks, summary[t:], *room)):
-                    raise refusal(inputs)
-                t += done
+
+    def run(some: Iterable[int]) -> None:
+        room = space_for(d, widest), axes
+        for m in some:
+            t, alpha, state, summary = 0, float(members[m].alpha), states[m], summaries[m]
+            for stop in stops:
+                while t < stop:
+                    span = bounds[t : stop + 1], alpha, float(steps[t])
+                    if not (done := advance(state, *rows, *span, no_risks, summary[t:], *room)):
+                        raise refusal(inputs)
+                    t += done
+
+    if len(inputs) < _ROWS_FOR_THREADS:
+        run(range(len(members)))
+    else:
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            list(pool.map(run, zip(range(len(members)))))
     return summaries
 
 

@@ -194,13 +194,14 @@ class RevisedRisks:
     @cached_property
     def shifts(self) -> pd.DataFrame:
         """The likely dates of shifts in the locked model's calibration; see `find_shifts`."""
-        rows, (labels, batch, errors) = self._believed[self._scored], self._batch_errors
+        labels, batch, errors = self._batch_errors
         # A last batch that stands apart may be the first of a shift.
         credit = errors.credit * np.append(~errors.suspect[:-1], True)[: len(labels)]
-        kept = credit[batch] > 0
-        logits, outcomes = logit(self.risks["locked"][rows]), self.outcomes[rows]
-        parts = labels[batch], logits, outcomes, self.weights[rows] * credit[batch]
-        return find_shifts(*(part[kept] for part in parts))
+        order = np.argsort(batch, kind="stable")
+        order = order[credit[batch[order]] > 0]
+        rows, batch = np.flatnonzero(self._believed[self._scored])[order], batch[order]
+        logits, weights = logit(self.risks["locked"][rows]), self.weights[rows] * credit[batch]
+        return find_shifts(labels[batch], logits, self.outcomes[rows], weights)
 
     @cached_property
     def suspect_batches(self) -> pd.DataFrame:

@@ -27,19 +27,15 @@ _JUMP_VARIANCE = np.array([0.5, 0.25]) ** 2
 _FIT_PRECISION = np.array([0.1, 0.4])
 
 
-def find_shifts(
-    times: NDArray[Any], logits: Floats, outcomes: Floats, weights: Floats
-) -> pd.DataFrame:
-    """The shifts in time order.
+def find_shifts(times: NDArray[Any], x: Floats, y: Floats, w: Floats) -> pd.DataFrame:
+    """The shifts among rows that are in time order, with logits x, outcomes y and weights w.
 
     Returns:
         `time`, the first batch after the shift, with a 95% range from `earliest` to `latest`;
         `log10_bayes_factor`; and the locked model's O/E `before` and `after`, up to the
         neighbouring shifts.
     """
-    order = np.argsort(times, kind="stable")
-    x, y, w = logits[order], outcomes[order], weights[order]
-    labels, starts = np.unique(times[order], return_index=True)
+    labels, starts = np.unique(times, return_index=True)
     offsets = np.append(starts, len(y))
 
     def search(first: int, stop: int) -> list[tuple[float, int, int, int, int, int]]:
@@ -83,9 +79,16 @@ def _log_bayes_factors(x: Floats, y: Floats, w: Floats, starts: Ints) -> Floats:
     def from_each_cut_on(terms: Floats) -> Floats:
         return np.cumsum(np.add.reduceat(terms, starts)[:0:-1], axis=0)[::-1]
 
-    score = from_each_cut_on(z * (w * (y - p))[:, None])
-    information = from_each_cut_on(np.einsum("i,ij,ik->ijk", w * p * (1 - p), z, z))
-    precision = information - information @ cov @ information + np.diag(1 / _JUMP_VARIANCE)
-    fit = (score * np.linalg.solve(precision, score[..., None])[..., 0]).sum(axis=1)
-    log_factors: Floats = (fit - np.log(np.linalg.det(precision) * _JUMP_VARIANCE.prod())) / 2
-    return log_factors
+    u, v = (from_each_cut_on(each * w * (y - p)) for each in z.T)
+    i, j, k = (from_each_cut_on(z[:, 1] ** power * w * p * (1 - p)) for power in range(3))
+
+    def explained(left: tuple[Floats, Floats], right: tuple[Floats, Floats]) -> Floats:
+        return np.asarray(sum(left[r] * cov[r, s] * right[s] for r in (0, 1) for s in (0, 1)))
+
+    # V + S⁻¹ is [[a, b], [b, c]]. Matrices for a million cuts would take far more time and memory.
+    a = i - explained((i, j), (i, j)) + 1 / _JUMP_VARIANCE[0]
+    b = j - explained((i, j), (j, k))
+    c = k - explained((j, k), (j, k)) + 1 / _JUMP_VARIANCE[1]
+    determinant = a * c - b * b
+    fit = (c * u * u - 2 * b * u * v + a * v * v) / determinant
+    return np.asarray(fit - np.log(determinant * _JUMP_VARIANCE.prod())) / 2

@@ -57,9 +57,8 @@ def kernel[F: Callable[..., Any]](function: F) -> F:
 
 
 def lean_kernel[F: Callable[..., Any]](function: F) -> F:
-    """A kernel that allocates nothing and counts no references. It keeps the GIL, so that two
-    threads never use the same scratch space at once."""
-    return _compile(function, forceinline=False, _nrt=False)
+    """A kernel that allocates nothing and counts no references."""
+    return _compile(function, forceinline=False, _nrt=False, nogil=True)
 
 
 def plain_or_compiled[F: Callable[..., Any]](function: F) -> F:

@@ -13,8 +13,8 @@ for each row, they take only the clusters as independent, wherever that makes th
 `marblr.validation.grouping`. A metric that does not exist for the rows is NaN.
 """
 
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -79,9 +79,12 @@ def compare_risks(
     y, parts = np.asarray(outcomes), []
     w = np.ones(len(y)) if weights is None else weights
     codes = cluster_codes(clusters, len(y))
-    labels, index = np.unique(np.zeros(len(y)) if by is None else by, return_inverse=True)
-    members = np.split(np.argsort(index, kind="stable"), np.cumsum(np.bincount(index)))
-    for group, rows in zip(labels, members, strict=False):
+    groups: Iterable[tuple[Any, Ints | slice]] = [(None, slice(None))] * (len(y) > 0)
+    if by is not None:
+        labels, index = np.unique(by, return_inverse=True)
+        members = np.split(np.argsort(index, kind="stable"), np.cumsum(np.bincount(index)))
+        groups = zip(labels, members, strict=False)
+    for group, rows in groups:
         within = None if codes is None else codes[rows]
         for model, p in risks.items():
             metrics = risk_metrics(y[rows], np.asarray(p)[rows], weights=w[rows], clusters=within)
@@ -105,7 +108,10 @@ def calibration_curve(
     There are at most `bins` points. Ties stay together, and a heavy one has a point to itself.
     """
     y, p, w, _ = _checked(outcomes, risks, trials, weights)
-    rows, mean, events = _pool(y, p, w, risk_bins(p, w, count_at_least("bins", bins, 1)))
+    return _observed_rates(*_pool(y, p, w, risk_bins(p, w, count_at_least("bins", bins, 1))))
+
+
+def _observed_rates(rows: Floats, mean: Floats, events: Floats) -> pd.DataFrame:
     low, high = (betaincinv(events + 0.5, rows - events + 0.5, q) for q in (0.025, 0.975))
     low[events == 0], high[events == rows] = 0, 1
     counts = rows if (rows % 1).any() else rows.astype(np.int64)
@@ -202,7 +208,7 @@ def _observed_over_expected(y: Floats, p: Floats, w: Floats, clusters: Ints | No
 
     That for clusters is on the log scale.
     """
-    pooled = calibration_curve(y, p, bins=1, weights=w).iloc[0]
+    pooled = _observed_rates(*_pool(y, p, w, np.zeros(len(y), np.int64))).iloc[0]
     ratio, low, high = pooled[["observed", "low", "high"]] / pooled["risk"]
     margin = cluster_margin(w * (y / (w @ y) - p / (w @ p)), w * p, clusters) if y.any() else 0
     with np.errstate(over="ignore"):  # one cluster may hold nearly all that is expected

@@ -1,5 +1,6 @@
 """The fast filters, one batch at a time."""
 
+import threading
 from collections.abc import Sized
 from typing import Any, NamedTuple, cast
 
@@ -16,6 +17,8 @@ from marblr.models.stream import binary_outcomes, binary_rows, one_for_each_row
 from marblr.support.arrays import Floats, count_at_least, finite_array, number_within
 
 _NOTHING, PLAIN, _FLOAT = np.empty(0), np.empty((0, 2)), np.dtype(np.float64)
+# Even a prediction writes to the state. One lock serves all filters, which can so be pickled.
+_ONE_AT_A_TIME = threading.Lock()
 
 
 class Components(NamedTuple):
@@ -43,7 +46,10 @@ class Stepper:
     ) -> Floats | None:
         """None if a row is not finite, or is far too large."""
         risk = np.zeros(len(rows))
-        done = advance(state, rows, _NOTHING, extras, self.bounds, alpha, steps, risk, *self._room)
+        with _ONE_AT_A_TIME:
+            done = advance(
+                state, rows, _NOTHING, extras, self.bounds, alpha, steps, risk, *self._room
+            )
         return risk if done else None
 
     def update(
@@ -56,10 +62,11 @@ class Stepper:
         extras: Floats,
     ) -> float | None:
         """The log evidence, or None, with nothing changed, if a row or an outcome is refused."""
-        done = advance(
-            state, rows, outcomes, extras, self.bounds, alpha, steps, _NOTHING, *self._room
-        )
-        return self.summary.item(LOG_EVIDENCE) if done else None
+        with _ONE_AT_A_TIME:
+            done = advance(
+                state, rows, outcomes, extras, self.bounds, alpha, steps, _NOTHING, *self._room
+            )
+            return self.summary.item(LOG_EVIDENCE) if done else None
 
 
 class OnlineFilter:

@@ -32,7 +32,14 @@ from marblr.models.stream import Stream
 from marblr.revision import blending as at
 from marblr.revision import scaling
 from marblr.revision.members import MEMBERS, SETTINGS, Member, by_field
-from marblr.revision.priors import check_layout, kinds_of, prior_root, typical_score, unscaling
+from marblr.revision.priors import (
+    change_shares,
+    check_layout,
+    kinds_of,
+    prior_root,
+    typical_score,
+    unscaling,
+)
 from marblr.revision.rows import Lessons
 from marblr.support.arrays import Floats, Ints
 from marblr.support.threads import usable_cores
@@ -66,6 +73,7 @@ class Bank:
     Attributes:
         columns: the features in use, in the order of the members' coefficients.
         centre: the typical score's logit.
+        change_shares: see `priors`.
         opening: the weights and features of the first rows, until they give covariates a scale.
         now: the course's end.
         trust_sums: see `blending`.
@@ -77,7 +85,8 @@ class Bank:
         self.columns: Ints = np.empty(0, np.int64)
         self.centre, self.trust_sums, self.opening = 0.0, at.FIRST_TRUST, np.empty((0, 1 + self.d))
         self.states: list[Floats] = []
-        self.n_batches, self._unit = 0, np.empty((0, 0))
+        self.change_shares = change_shares(kinds)
+        self.n_batches, self._change = 0, np.empty((0, 0))
         shapes = (1, count), (1, scaling.PARTS, 0), (1, 2, 2), (count, 1, MOMENTS)
         self.now = Course(*map(np.zeros, shapes))
 
@@ -109,7 +118,7 @@ class Bank:
             return forecast
         values, certain = self._believed(features)
         inputs, forecast[:, at.SUSPECT] = scaling.standardise(values, course.scales, which)
-        beliefs = weights, course.summaries, self._fields, self._unit
+        beliefs = weights, course.summaries, self._fields, self._change
         at.write_blend(forecast, inputs, offset.copy(), steps.astype(np.float64), which, *beliefs)
         if len(certain):
             errors, rows = course.certain[which[certain], 1 * (features[certain, 1] > 0)].T
@@ -182,24 +191,24 @@ class Bank:
     @property
     def average(self) -> ModelAverage:
         """The members and their prior weights, in the features' own units."""
-        root = self._unscaling(self.now.scales[0]) @ prior_root(self.kinds, self.centre)
-        models = [member.model(np.eye(self.d)[1], root @ root.T) for member in self.members]
+        shapes = self._shapes(self._unscaling(self.now.scales[0]))
+        models = [member.model(np.eye(self.d)[1], *shapes) for member in self.members]
         return ModelAverage(models, self._fields[0])
 
     def filters(self, columns: Ints | None = None) -> list[OnlineFilter]:
         """The members as they stand or, before any data, on the given standardised features."""
         used = self.columns if columns is None else columns
-        theta, unit = np.eye(len(used))[1], self._unit_for(used)
-        filters = [OnlineFilter(member.model(theta, unit), SETTINGS) for member in self.members]
+        theta, shapes = np.eye(len(used))[1], self._shapes(np.eye(self.d)[used])
+        filters = [OnlineFilter(member.model(theta, *shapes), SETTINGS) for member in self.members]
         for each, state in zip(filters, self.states if columns is None else (), strict=False):
             each.state = state
         return filters
 
     def adopt(self, columns: Ints, filters: Sequence[OnlineFilter], scale: Floats) -> None:
         """Take up members whose features may differ from the last ones'."""
-        self.columns, self._unit = columns, self._unit_for(columns)
+        self.columns, (_, self._change) = columns, self._shapes(np.eye(self.d)[columns])
         self.states, self.n_batches = [each.state for each in filters], filters[0].n_batches
-        summaries = np.zeros((len(filters), 1, MOMENTS + self._unit.size + len(columns)))
+        summaries = np.zeros((len(filters), 1, MOMENTS + self._change.size + len(columns)))
         for (summary,), each in zip(summaries, filters, strict=True):
             summary[SHIFT_PROB], summary[MOMENTS:] = each.shift_prob, np.append(each.cov, each.mean)
         self.now = self.now._replace(scales=scale[None], summaries=summaries)
@@ -283,9 +292,11 @@ class Bank:
                 values[:, j] = np.where(abs(values[:, j]) < _CERTAIN, values[:, j], values[:, 1])
         return values, np.flatnonzero(abs(values[:, 1]) >= _CERTAIN)
 
-    def _unit_for(self, columns: Ints) -> Floats:
-        root = prior_root(self.kinds, self.centre)[columns]
-        return root @ root.T
+    def _shapes(self, mapping: Floats) -> tuple[Floats, Floats]:
+        """The covariances of the start and of a change, for this mapping of the coefficients."""
+        start = mapping @ prior_root(self.kinds, self.centre)
+        change = start * np.sqrt(self.change_shares)
+        return start @ start.T, change @ change.T
 
     def _unscaling(self, scale: Floats) -> Floats:
         mean, variance = np.zeros((2, self.d))

@@ -65,13 +65,13 @@ def write_blend(
     weights: Floats,
     summaries: Floats,
     members: Floats,
-    unit: Floats,
+    change: Floats,
 ) -> None:
     """Row i is given the beliefs in `summaries[:, which[i]]`, as the engine wrote them."""
     _, _, alpha, shift, noise, _ = members
-    d, lanes, shares = len(unit), np.empty((lane.HELD, 2 * len(alpha))), np.empty(2 * len(alpha))
+    d, lanes, shares = len(change), np.empty((lane.HELD, 2 * len(alpha))), np.empty(2 * len(alpha))
     for i, row in enumerate(inputs):
-        size, count = _quadratic(unit.ravel(), row), 0
+        size, count = _quadratic(change.ravel(), row), 0
         for m, weight in enumerate(weights[which[i]]):
             if weight < _NEGLIGIBLE:
                 continue

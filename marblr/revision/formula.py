@@ -36,12 +36,11 @@ class Formula:
     def of(cls, reviser: Reviser, features: Floats, offset: Floats, steps: int) -> "Formula":
         forecast, names = reviser.learner.forecast(features, steps, offset), reviser.coef_names
         believed = forecast[:, SUSPECT] == 0
+        believed |= not believed.any()
         features, offset, risk = features[believed], offset[believed], forecast[believed, RISK]
-        fitted = (
-            maximum_likelihood(features, risk, reviser.mean, 1.0, offset) if len(risk) else None
-        )
+        fitted = maximum_likelihood(features, risk, reviser.mean, 1.0, offset)
         theta = reviser.mean if fitted is None else fitted
-        gap = abs(expit(features @ theta + offset) - risk).max(initial=0)
+        gap = abs(expit(features @ theta + offset) - risk).max()
         index = pd.Index(names, name="coefficient")
         return cls(pd.Series(theta, index), pd.DataFrame(reviser.cov, index, names), float(gap))
 

@@ -24,13 +24,13 @@ class Member(NamedTuple):
     def is_locked(self) -> bool:
         return self.scale == RIGHT and not self.alpha
 
-    def model(self, theta: Floats, unit: Floats) -> DynamicLogistic:
-        """`unit` is the coefficients' covariance at a variance of 1."""
+    def model(self, theta: Floats, start: Floats, change: Floats) -> DynamicLogistic:
+        """`start` and `change` are the coefficients' covariances at a variance of 1."""
         shifts = [(self.alpha, self.shift)] if self.alpha else []
         passing = [(1 - self.bad, self.noise)] if self.noise else []
         passing.append((self.bad, self.noise + BAD_BATCH))
-        shifts, passing = ([(p, size / self.scale) for p, size in x] for x in (shifts, passing))
-        return DynamicLogistic(theta, self.scale * unit, shifts, passing)
+        lasting, brief = ([(p, size * change) for p, size in each] for each in (shifts, passing))
+        return DynamicLogistic(theta, self.scale * start, lasting, brief)
 
 
 # Errors at the start: none to speak of, an odds ratio of about 1.25, and one of about 3.

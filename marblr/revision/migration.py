@@ -26,7 +26,7 @@ def migrate(saved: Json) -> Json:
         saved["bank"] = _migrate_bank(saved["bank"])
     elif saved["version"] < 4 and saved.keys() == {"format", "version", "coef_names"}:
         # One that knew its features' names had a bank. One that had seen nothing had none.
-        return saved | {"bank": None} if saved["coef_names"] is None else saved
+        return saved | {"unused": saved["coef_names"] is None}
     return saved
 
 
@@ -65,6 +65,7 @@ def _migrate_bank(old: Json) -> Json:
     return {
         **{name: old[name] for name in ("kinds", "centre", "columns")},
         "members": [member._asdict() for member in members],
+        "change_shares": [1.0] * len(old["kinds"]),
         "log_bayes_factor": [0.0] * len(members),
         "trust_sums": [1.0, 1.0],
         "certain": np.zeros((2, 2)),

@@ -8,6 +8,9 @@ terms are independent, with variances of a *scale* times:
     1      for another score, on its logit minus x
     1/4    for a numeric covariate, per SD
     1      for a category's level, and 1/4 for its own slope on x − c
+
+What a covariate does changes far less than the level does. So in a shift or a passing effect, a
+category's terms have only a quarter of those variances, and a numeric covariate's a sixteenth.
 """
 
 from collections.abc import Sequence
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
     from marblr.files.design import Kind
 
 _VARIANCE = {"intercept": 1, "score": 1, "number": 0.25, "level": 1, "slope": 0.25}
+_CHANGE = {"intercept": 1, "score": 1, "number": 1 / 16, "level": 0.25, "slope": 0.25}
 
 
 def typical_score(features: Floats, weights: Floats) -> float:
@@ -45,6 +49,11 @@ def prior_root(kinds: Sequence["Kind"], centre: float) -> Floats:
             root[j - 1, j] = -centre
     scaled: Floats = root * np.sqrt(variance)
     return scaled
+
+
+def change_shares(kinds: Sequence["Kind"]) -> Floats:
+    """How much of each term's variance a change has."""
+    return np.array([_CHANGE[kind] for kind in kinds], np.float64)
 
 
 def unscaling(kinds: Sequence["Kind"], mean: Floats, variance: Floats) -> Floats:

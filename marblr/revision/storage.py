@@ -59,8 +59,10 @@ def opening(path: str | os.PathLike[str]) -> Iterator[Json]:
 
 def describe(learner: Single | Bank | None, names: Sequence[str] | None) -> Json:
     saved: Json = {"format": FORMAT, "version": VERSION, "coef_names": names}
-    if not isinstance(learner, Single):
-        return saved | {"bank": learner and _describe_bank(learner)}
+    if learner is None:
+        return saved | {"unused": True}
+    if isinstance(learner, Bank):
+        return saved | {"bank": _describe_bank(learner)}
     if isinstance(learner.filter, AveragedFilter):
         return saved | {"average": _describe_average(learner.filter)}
     return saved | {"filter": _describe_filter(learner.filter)}
@@ -76,7 +78,7 @@ def restore(saved: Json) -> tuple[Single | Bank | None, list[str] | None]:
         return Single(_restore_filter(saved["filter"])), saved["coef_names"]
     if "average" in saved:
         return Single(_restore_average(saved["average"])), saved["coef_names"]
-    if saved["bank"] is None and saved["coef_names"] is None:
+    if saved.get("unused"):
         return None, None
     return _restore_bank(saved["bank"]), saved["coef_names"]
 
@@ -159,6 +161,7 @@ def _describe_bank(bank: Bank) -> Json:
         return saved
     return saved | {
         "centre": bank.centre,
+        "change_shares": bank.change_shares.tolist(),
         "log_bayes_factor": bank.now.evidence[0].tolist(),
         "trust_sums": bank.trust_sums.tolist(),
         "certain": bank.now.certain[0].tolist(),
@@ -177,6 +180,9 @@ def _restore_bank(saved: Json) -> Bank:
     if saved["columns"] == [] and "beliefs" not in saved:
         return bank
     bank.centre = number_within("centre", saved["centre"], -100, 100)
+    bank.change_shares = _array(saved, "change_shares", (bank.d,))
+    if bank.change_shares.min() < 0:
+        raise ValueError("change_shares must not be below 0")
     # The kernels trust these positions.
     columns = np.array([range(bank.d).index(j) for j in saved["columns"]], np.int64)
     filters = bank.filters(columns)

@@ -18,16 +18,16 @@ _ADVICE: dict[Advice, str] = {
     "revise": "Use the revised risks: they were clearly more accurate than the locked ones.",
     "review": "Review the locked model: it has drifted. The revised risks are not yet clearly "
     "more accurate, so look again when more outcomes are in.",
-    "keep": "Keep the locked model for now: it shows no lasting drift, and the revised risks were "
-    "not clearly more accurate.",
+    "keep": "Keep the locked model for now: no lasting drift has been shown, and the revised "
+    "risks were not clearly more accurate.",
     "harm": "Do not use the revised risks: they were clearly less accurate than the locked ones.",
-    "wait": "Nothing can be concluded yet: no outcome could be scored.",
+    "wait": "Nothing can be concluded yet: that takes scored outcomes from at least two batches.",
 }
 
 
 def advise(revision: RevisedRisks) -> Advice:
     saving, low, high = revision.saving
-    if not len(revision.outcomes):
+    if len(revision.batch_savings) < 2:
         return "wait"
     if high < 0:
         return "harm"
@@ -39,7 +39,7 @@ def advise(revision: RevisedRisks) -> Advice:
 def conclude(revision: RevisedRisks) -> str:
     """What to do, and what the latest rows show."""
     advice = advise(revision)
-    if advice == "wait":
+    if not len(revision.outcomes):
         return _ADVICE[advice]
     times, words = revision.times, [_ADVICE[advice]]
     if advice != "harm" and round(revision.saving.value, 4) < 0:
@@ -50,7 +50,9 @@ def conclude(revision: RevisedRisks) -> str:
             f"They did better in {won:,} batches and worse in {lost:,}, though the size of the "
             "saving is uncertain."
         )
-    since = np.sort(times)[3 * len(times) // 4]
+    labels, batch = np.unique(times, return_inverse=True)
+    reached = np.cumsum(np.bincount(batch, revision.weights))
+    since = labels[np.argmax(reached > 0.75 * reached[-1])]
     weights = revision.weights * (times >= since)
     events, locked, revised = (weights @ x for x in (revision.outcomes, *revision.risks.values()))
     words.append(
@@ -121,7 +123,8 @@ def describe_formula(revision: RevisedRisks) -> str:
     formula, offset = revision.formula, revision.options["offset"]
     return (
         f"The current formula is {formula}{f' + {offset}' if offset else ''}, which is within "
-        f"{max(formula.largest_gap, 1e-4):.2g} of the revised risks."
+        f"{max(formula.largest_gap, 1e-4):.2g} of the revised risks"
+        f"{', suspect rows aside' * (0 < len(revision.suspect_rows) < len(revision.place))}."
     )
 
 

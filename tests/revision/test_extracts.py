@@ -106,3 +106,22 @@ def test_late_outcomes_do_not_make_it_chase_a_season(clinic):
 @pytest.mark.parametrize("name", ["flights", "covid"])
 def test_late_outcomes_on_public_streams(shared, name):
     assert mb.revise(shared / "data" / "streams" / f"{name}.csv", delay="30d").saving.value >= 0
+
+
+def test_one_batch_is_too_little_to_advise_on(clinic):
+    revision = mb.revise(clinic().assign(time=1))
+    assert revision.to_dict()["advice"] == "wait"
+    assert "501 of 1,200 rows had the event" in str(revision)
+
+
+def test_the_formula_is_true_to_the_risks_when_every_score_is_0_or_1(clinic):
+    table = clinic(shift=0)
+    revision = mb.revise(table.assign(score=1.0 * (table["score"] > 0.3)))
+    features = np.array([[1, logit(1e-5)], [1, logit(1 - 1e-5)]])
+    by_formula = expit(features @ revision.formula.coefficients)
+    np.testing.assert_allclose(by_formula, revision.reviser.predict(features), atol=1e-6)
+
+
+def test_a_numeric_covariate_does_no_harm_where_the_level_is_upset_again_and_again(shared):
+    path = shared / "data" / "streams" / "bank.csv"
+    assert mb.revise(path, covariates="age").losses["revised"] < mb.revise(path).losses["revised"]

@@ -143,9 +143,8 @@ def test_a_state_edited_into_nonsense_is_refused(clinic, tmp_path, version, edit
     saved = json.loads((STORED / "bank-v1.json").read_text())
     saved = saved if version == 1 else mb.revise(clinic(days=3)).reviser.describe()
     # Without names or a bank, an old file is just what a reviser that had seen nothing wrote.
-    saved["coef_names"] = (
-        [f"x{j}" for j in range(len(saved["bank"]["kinds"]))] if version == 1 else None
-    )
+    if version == 1:
+        saved["coef_names"] = [f"x{j}" for j in range(len(saved["bank"]["kinds"]))]
     edit(saved)
     (tmp_path / "state.json").write_text(json.dumps(saved))
     with pytest.raises(ValueError, match="cannot be opened"):

@@ -20,6 +20,7 @@ def _as_float(bits: np.int64) -> float:
 @inner_kernel
 def exp(x: float) -> float:
     """e^x to a relative 1e-13. It is 0 below −708 and infinite above 709."""
+    x = -709.1 if x < -708 else x  # where 2ⁿ below has no bits set
     n = np.floor(x / _LN2 + 0.5)
     r = x - n * _LN2
     c, r2 = _TAYLOR, r * r
@@ -30,7 +31,6 @@ def exp(x: float) -> float:
     high = c[8] + c[9] * r + (c[10] + c[11] * r) * r2 + c[12] * r4
     two_to_n = _as_float(np.float64(n + (2.0**52 + 1023)).view(np.int64) << 52)
     value: float = (low + (middle + high * r4) * r4) * two_to_n
-    value = 0.0 if x < -708 else value
     return math.inf if x > 709 else value
 
 

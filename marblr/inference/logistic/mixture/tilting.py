@@ -62,7 +62,7 @@ def _tilt_in_general(mixture: Mixture, n: int, rows: Floats, first: int, stride:
 def _add_kind(lanes: Floats, n: int, chance: float, is_passing: bool) -> None:
     for i in range(n):
         new, old = log(chance) + lanes[lane.LOG_MASS, i], lanes[_LOG_MASS, i]
-        odds = exp(-min(abs(new - old), 800.0))  # `old` starts at −∞
+        odds = exp(-abs(new - old))
         share = (1.0 if new > old else odds) / (1 + odds)
         gap = lanes[lane.SLOPE, i] - lanes[_SLOPE, i]
         spread = (1 - share) * gap * gap

@@ -4,6 +4,7 @@ Each family maps (rng, length) to a series and its changepoints. None is drawn f
 """
 
 import numpy as np
+import pandas as pd
 from scipy.signal import lfilter
 
 
@@ -221,3 +222,77 @@ def cases(lengths, seed):
     """(family, series, changepoints) for each family at each length."""
     rng = np.random.default_rng(seed)
     return [(family.__name__, *family(rng, n)) for family in FAMILIES for n in lengths]
+
+
+def _stairs(n, every, height, turns=True):
+    def draw(rng):
+        level = np.arange(n) // every
+        return height * (level % 2 if turns else level) + rng.normal(size=n), range(every, n, every)
+
+    return draw
+
+
+def _giant(rng):
+    y, points = _stairs(600, 60, 4)(rng)
+    return y + 1000 * (np.arange(600) >= 300), points
+
+
+def _cycle(rng, step, n=120, period=12):
+    t = np.arange(n)
+    wave = 10 * np.sin(2 * np.pi * t / period + rng.uniform(0, 7))
+    return wave + step * (t >= n // 2) + rng.normal(size=n), [n // 2] * bool(step)
+
+
+def _dispersed(rng, mean, shape, n=120):
+    return rng.poisson(mean * rng.gamma(shape, 1 / shape, n))
+
+
+def _trials(rng, chance, precision=1e6):
+    trials = rng.integers(50, 400, 120)
+    chances = rng.beta(precision * chance, precision * (1 - chance), 120)
+    return pd.DataFrame({"events": rng.binomial(trials, chances), "trials": trials})
+
+
+def _skipping_line(rng):
+    days = np.r_[0:60, 160:220]
+    return pd.Series(0.1 * days + rng.normal(0, 0.5, 120), days)
+
+
+# Kinds of series that people bring. These map an rng to a series and its changepoints.
+CHANGING = {
+    "3 SD steps every 100 of 5,000": _stairs(5000, 100, 3),
+    "3 SD steps every 20 of 2,000": _stairs(2000, 20, 3),
+    "10 SD steps every 20 of 2,000": _stairs(2000, 20, 10),
+    "3 SD stairs every 100 of 5,000": _stairs(5000, 100, 3, turns=False),
+    "3 SD stairs every 20 of 2,000": _stairs(2000, 20, 3, turns=False),
+    "4 SD steps beside one of 1,000": _giant,
+    "0/1 from 0.05 to 0.3": lambda rng: (rng.random(600) < np.repeat([0.05, 0.3], 300), [300]),
+    "counts from 0.05 to 0.3": lambda rng: (rng.poisson(np.repeat([0.05, 0.3], 300)), [300]),
+    "dispersed counts from 2 to 6": lambda rng: (_dispersed(rng, np.repeat([2, 6], 60), 2), [60]),
+    "trials from 2% to 4%": lambda rng: (_trials(rng, np.repeat([0.02, 0.04], 60)), [60]),
+    "8 SD step under a season": lambda rng: _cycle(rng, 8),
+    "3 SD step under a season": lambda rng: _cycle(rng, 3),
+    "10 SD jump in a walk": lambda rng: (rng.normal(10 * (np.arange(300) == 150)).cumsum(), [150]),
+}
+# These give a series with no change.
+STEADY = {
+    "white noise, 60": lambda rng: rng.normal(size=60),
+    "white noise, 2,000": lambda rng: rng.normal(size=2000),
+    "rounded noise": lambda rng: 20 + rng.normal(0, rng.uniform(0.2, 0.8), 300).round(),
+    "0/1 at 0.3": lambda rng: rng.random(300) < 0.3,
+    "counts at 0.3": lambda rng: rng.poisson(0.3, 300),
+    "dispersed counts at 2": lambda rng: _dispersed(rng, 2, 0.7),
+    "dispersed counts at 20": lambda rng: _dispersed(rng, 20, 2),
+    "counts, half of them 0": lambda rng: rng.poisson(4, 150) * (rng.random(150) < 0.5),
+    "trials": lambda rng: _trials(rng, 0.02),
+    "dispersed trials": lambda rng: _trials(rng, 0.1, precision=40),
+    "season": lambda rng: _cycle(rng, 0)[0],
+    "long gap": lambda rng: np.insert(rng.normal(size=200), 100, np.full(1000, np.nan)),
+    "line with skipped dates": _skipping_line,
+    "walk, 50": lambda rng: rng.normal(size=50).cumsum(),
+    "walk, 500": lambda rng: rng.normal(size=500).cumsum(),
+    "geometric walk": lambda rng: np.exp(rng.normal(0, 0.04, 500).cumsum()),
+    "walk with t5 steps": lambda rng: rng.standard_t(5, 400).cumsum(),
+    "walk under noise": lambda rng: rng.normal(size=400).cumsum() + rng.normal(size=400),
+    "walk of changing volatility": lambda rng: prices(rng, 400)[0],
+}

@@ -30,21 +30,37 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="COLUMN",
         help="a series to search; may be repeated (default: every other column of numbers)",
     )
+    group.add_argument("--by", metavar="COLUMN", help="search each of its groups by itself")
+    group.add_argument("--trials", metavar="COLUMN", help="the number that each count is out of")
+    group.add_argument("--exposure", metavar="COLUMN", help="time at risk, or the like, for counts")
     add_table_arguments(group)
 
     add = parser.add_argument_group("the model").add_argument
+    add(
+        "--period",
+        action="append",
+        help="of a season: a number of steps, day, week or year; or none (default: found)",
+    )
+    kinds = ("pieces", "steps", "walk", "counts", "proportions")
+    add("--kind", choices=kinds, help="what the series is taken for (default: chosen by itself)")
     add("--standard", action="store_true", help="standard BOCPD, to which an outlier is a change")
-    add("--hazard", type=float, metavar="P", help="the prior chance of a change at each step")
+    add("--hazard", type=float, metavar="P", help="the prior chance of a change at each value")
     add("--keep", type=int, metavar="N", help="run lengths kept for each model (default: 64)")
 
 
 def run(arguments: Namespace) -> int:
+    from marblr.files.writing import defuse
     from marblr.inference.changepoint.online import KEEP
     from marblr.tools.detect import detect_changes
 
     _check_targets(arguments)
     found = detect_changes(
         arguments.file,
+        by=arguments.by,
+        trials=arguments.trials,
+        exposure=arguments.exposure,
+        period=arguments.period,
+        kind=arguments.kind,
         robust=not arguments.standard,
         hazard=arguments.hazard,
         keep=KEEP if arguments.keep is None else arguments.keep,
@@ -62,9 +78,9 @@ def run(arguments: Namespace) -> int:
             found.plot(blank_figure(8)).savefig(scratch, dpi=150)
     if arguments.out:
         texts = (
-            found.segments.to_csv(index=False),
+            defuse(found.segments).to_csv(index=False),
             json.dumps(summary, indent=2) + "\n",
-            found.to_html(arguments.file.name, comparison),
+            found.to_html(arguments.file.name, *filter(None, [comparison])),
         )
         write_texts(arguments.out, dict(zip(_OUTPUTS, texts, strict=True)))
 
@@ -83,6 +99,8 @@ def _check_targets(arguments: Namespace) -> None:
     """Before any work is done."""
     from marblr.files.writing import check_folder, check_target
 
+    if arguments.by and arguments.compare:
+        raise ValueError("--compare is for one series; in Python, each group has `compare`")
     if arguments.plot:
         if arguments.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise ValueError(f"--plot must end in .png, .svg or .pdf, but is {arguments.plot}")

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from marblr.validation.runner.runner import Runner
 
 _SCENARIOS = ("scenario-1", "scenario-2", "scenario-3")
-_CHANGEPOINTS = ("well-log", "ar-outliers", "london")
+_CHANGEPOINTS = ("contamination", "well-log", "ar-outliers", "london")
 _NAMES = (*_SCENARIOS, "copd", *_CHANGEPOINTS)
 _READING = ("time", "outcome", "predictor", "covariate", "date_order", "sheet")
 # The flags that only some experiments read. Another refuses them, rather than ignore them.
@@ -97,12 +97,19 @@ def run(arguments: Namespace) -> int:
 def _knoblauch(arguments: Namespace, runner: "Runner") -> "Reproduction":
     from marblr.files.published import read_london, read_well_log
     from marblr.support.arrays import count_at_least
-    from marblr.validation.experiments.knoblauch2018 import ar_outliers, london, well_log
+    from marblr.validation.experiments.knoblauch2018 import (
+        ar_outliers,
+        contamination,
+        london,
+        well_log,
+    )
 
     if arguments.name == "ar-outliers":
         return ar_outliers.ar_outliers(runner, **_given(arguments, "replicates", "seed"))
     if count_at_least("replicates", _given(arguments, "replicates").get("replicates", 1), 1) > 1:
-        print(f"marblr: {arguments.name} has nothing random, so it runs once", file=sys.stderr)
+        print(f"marblr: {arguments.name} has no replicates, so it runs once", file=sys.stderr)
+    if arguments.name == "contamination":
+        return contamination.contamination(arguments.seed)
     if arguments.name == "well-log":
         return well_log.well_log(read_well_log(arguments.data))
     return london.london(*read_london(arguments.data))

@@ -57,13 +57,13 @@ def write_table(table: Table, added: dict[str, Floats], target: str | os.PathLik
         elif suffix == ".xlsx":
             _write_workbook(table, frame, scratch)
         else:
-            _defuse(frame).to_csv(scratch, sep="\t" if suffix == ".tsv" else ",", index=False)
+            defuse(frame).to_csv(scratch, sep="\t" if suffix == ".tsv" else ",", index=False)
 
 
-def _defuse(frame: pd.DataFrame) -> pd.DataFrame:
+def defuse(frame: pd.DataFrame) -> pd.DataFrame:
     """An apostrophe before any text that a spreadsheet would take for a formula."""
 
-    def defuse(cells: pd.Series) -> pd.Series:
+    def column(cells: pd.Series) -> pd.Series:
         if cells.dtype.kind != "O":
             return cells
         text = cells.astype("str")
@@ -73,8 +73,8 @@ def _defuse(frame: pd.DataFrame) -> pd.DataFrame:
         risky[risky] = some.match(_FORMULA) & ~some.fullmatch(rf"\s*({NUMBER})%?\s*")
         return text.mask(risky, "'" + text) if risky.any() else cells
 
-    safe = pd.concat([defuse(cells) for _, cells in frame.items()], axis=1)
-    return safe.set_axis(defuse(pd.Series(frame.columns, dtype=object)), axis=1)
+    safe = pd.concat([column(cells) for _, cells in frame.items()], axis=1)
+    return safe.set_axis(column(pd.Series(frame.columns, dtype=object)), axis=1)
 
 
 def _write_workbook(table: Table, frame: pd.DataFrame, path: Path) -> None:

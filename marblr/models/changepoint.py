@@ -9,18 +9,16 @@ which is bounded below, and tends to log f(y) − 1 as β → 0 (Knoblauch, Jews
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
-import pandas as pd
 from numpy.typing import ArrayLike
 
+from marblr.models.counts import CountModel
 from marblr.models.segments import Design, SegmentModel
+from marblr.models.series import LARGEST_VALUE, Series
 from marblr.support.arrays import Floats, Ints, Seed, count_at_least, number_within
 from marblr.support.frozen import Frozen
-
-# The filters square the product of a lagged value and its coefficient.
-LARGEST_VALUE = 1e50
 
 
 class SimulatedSeries(NamedTuple):
@@ -35,8 +33,9 @@ class ChangepointModel(Frozen):
     """Bayesian online changepoint detection: standard, or robust if either β is positive.
 
     Args:
-        segments: a segment model, or several that compete.
+        segments: a segment model, or several that compete. All or none are for counts.
         hazard: the prior probability of a change at each time step.
+        hazard_per: "step", so that it builds up over missing values and skipped times, or "value".
         beta_run: β of the score that weighs run lengths and models.
         beta_param: β of the posterior on each segment's parameters.
 
@@ -45,15 +44,25 @@ class ChangepointModel(Frozen):
 
     def __init__(
         self,
-        segments: SegmentModel | Sequence[SegmentModel],
+        segments: SegmentModel | CountModel | Sequence[SegmentModel | CountModel],
         hazard: float = 0.01,
         *,
         beta_run: float = 0.0,
         beta_param: float = 0.0,
+        hazard_per: Literal["step", "value"] = "step",
     ) -> None:
         self.segments = tuple(segments) if isinstance(segments, Sequence) else (segments,)
-        if not self.segments or not all(isinstance(one, SegmentModel) for one in self.segments):
+        self.counts = tuple(one for one in self.segments if isinstance(one, CountModel))
+        self._normal = tuple(one for one in self.segments if isinstance(one, SegmentModel))
+        if not self.segments or len(self.counts) + len(self._normal) < len(self.segments):
             raise ValueError("segments must be one or more segment models, such as Constant()")
+        if self.counts and self._normal:
+            raise ValueError(
+                "models of counts cannot compete with normal ones, which have densities"
+            )
+        if hazard_per not in ("step", "value"):
+            raise ValueError(f"hazard_per must be 'step' or 'value', but is {hazard_per!r}")
+        self.hazard_per = hazard_per
         self.hazard = number_within("hazard", hazard, 0, 1)
         if self.hazard in (0, 1):
             raise ValueError(f"hazard must lie strictly between 0 and 1, but is {hazard}")
@@ -67,25 +76,47 @@ class ChangepointModel(Frozen):
         return [f"{n} {i + 1}" if names.count(n) > 1 else n for i, n in enumerate(names)]
 
     def with_betas(self, beta_run: float, beta_param: float) -> "ChangepointModel":
-        return ChangepointModel(
-            self.segments, self.hazard, beta_run=beta_run, beta_param=beta_param
-        )
+        betas = {"beta_run": beta_run, "beta_param": beta_param}
+        return ChangepointModel(self.segments, self.hazard, hazard_per=self.hazard_per, **betas)
 
     def designs(self, d: int) -> list[Design]:
-        """The segment models laid out for d sites, once it is clear that they suit so many."""
-        refuse_improper(self.beta_param, count_at_least("sites", d, 1))
-        return [segment.design(d) for segment in self.segments]
+        """The normal segment models laid out for d sites, if they suit so many."""
+        refuse_improper(self.beta_param if self._normal else 0, count_at_least("sites", d, 1))
+        return [segment.design(d) for segment in self._normal]
 
-    def simulate(self, length: int, sites: int = 1, *, seed: Seed = None) -> SimulatedSeries:
+    def check(self, series: Series) -> Series:
+        """Refuse values that these segments cannot have."""
+        values, _, sizes = series
+        if (np.abs(values) > LARGEST_VALUE).any():
+            raise ValueError(f"values must be below {LARGEST_VALUE:g} in size")
+        if not self.counts:
+            if (sizes != 1).any():
+                raise ValueError("sizes are for the models of counts, Rate and Proportion")
+            return series
+        faults = {"is not a whole number from 0": (values < 0) | (values % 1 > 0)}
+        if any(one.is_binomial for one in self.counts):
+            faults["has more events than trials"] = values > sizes
+            faults["has a number of trials that is not whole"] = sizes % 1 > 0
+        for fault, where in faults.items():
+            if where.any():
+                raise ValueError(f"the count at row {np.argwhere(where)[0, 0]} {fault}")
+        return series
+
+    def simulate(
+        self, length: int, sites: int = 1, *, sizes: ArrayLike | None = None, seed: Seed = None
+    ) -> SimulatedSeries:
         """Draw segments, their parameters and a series from the prior. Lags start at zero."""
-        rng = np.random.default_rng(seed)
-        designs = self.designs(sites)
-        changes = np.flatnonzero(rng.random(count_at_least("length", length, 1) - 1) < self.hazard)
-        starts = np.r_[0, changes + 1]
-        models = rng.integers(len(designs), size=len(starts))
+        rng, designs = np.random.default_rng(seed), self.designs(sites)
+        blank = np.zeros((count_at_least("length", length, 1), sites))
+        sizes = self.check(Series.of(blank, sizes=sizes)).sizes
+        starts = np.r_[0, np.flatnonzero(rng.random(length - 1) < self.hazard) + 1]
+        models = rng.integers(len(self.segments), size=len(starts))
         lags = deepest_lag(designs)
         values = np.zeros((lags + length, sites))
         for start, stop, index in zip(starts, [*starts[1:], length], models, strict=True):
+            if self.counts:
+                values[start:stop] = self.counts[index].simulate(sizes[start:stop], rng)
+                continue
             design = designs[index]
             sd = np.sqrt(design.b0 / rng.gamma(design.a0))
             coefs = rng.normal(design.prior_mean, sd * np.sqrt(design.prior_variance))
@@ -112,40 +143,4 @@ def refuse_improper(beta_param: float, d: int) -> None:
 
 
 def deepest_lag(designs: Sequence[Design]) -> int:
-    return int(max(design.lagged.shape[2] for design in designs))
-
-
-def as_series(series: ArrayLike) -> Floats:
-    """`series` as (time, site) floats, with NaN for a missing value."""
-    try:
-        given = np.asanyarray(series)
-        if given.dtype.kind in "cmM":
-            raise TypeError(f"it holds {given.dtype}")
-        if given.dtype.kind == "O":
-            given = np.where(pd.isna(given), np.nan, given)
-        floats = np.ma.filled(given.astype(np.float64, order="C"), np.nan)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"the series must be an array of real numbers: {error}") from None
-    if floats.ndim not in (1, 2) or floats.size == 0:
-        raise ValueError(
-            f"the series must have shape (time,) or (time, site) and hold a value, "
-            f"but has shape {floats.shape}"
-        )
-    values: Floats = np.asarray(floats).reshape(len(floats), -1)
-    if np.isinf(values).any():
-        row, column = np.argwhere(np.isinf(values))[0]
-        raise ValueError(
-            f"the series has {values[row, column]} at row {row}, column {column}; "
-            "a missing value is NaN"
-        )
-    return values
-
-
-def lagged_values(series: Floats, lags: int) -> tuple[Floats, Floats]:
-    """What is scored (time, site), and what it is regressed on (time, lag, site).
-
-    A missing value is carried forward as a regressor. A site is not scored until it has lags.
-    """
-    carried = np.vstack([np.full((lags, series.shape[1]), np.nan), pd.DataFrame(series).ffill()])
-    recent = carried[np.arange(len(series))[:, None] + np.arange(lags)[::-1]]
-    return np.where(np.isnan(recent).any(axis=1), np.nan, series), recent
+    return int(max((design.lagged.shape[2] for design in designs), default=0))

@@ -18,12 +18,13 @@ from marblr.support.arrays import Floats, count_at_least, finite_array, number_w
 
 
 class Regressor(NamedTuple):
-    """`fixed + ageing × age + neighbours @ y[t − lag]`, one value for each site."""
+    """`fixed + ageing × age + neighbours @ y[t − lag]` at each site, plus `opening` at age 0."""
 
     fixed: float = 0.0
     ageing: float = 0.0
     lag: int = 0
     neighbours: Floats | None = None
+    opening: float = 0.0
 
 
 class Design(NamedTuple):
@@ -35,6 +36,7 @@ class Design(NamedTuple):
     blocks: int
     fixed: Floats  # (site, q)
     ageing: Floats  # (site, q)
+    opening: Floats  # (site, q)
     lagged: Floats  # (site, q, lag, site)
     prior_mean: Floats  # (blocks × q,)
     prior_variance: Floats  # (blocks × q,), the diagonal of V₀
@@ -51,7 +53,10 @@ class Design(NamedTuple):
         """The regressors, as (..., site, q)."""
         lags = np.nan_to_num(recent[..., : self.lagged.shape[2], :])
         past: Floats = np.einsum("jils,...ls->...ji", self.lagged, lags)
-        return self.fixed + np.multiply.outer(age, self.ageing) + past
+        by_age = np.multiply.outer(age, self.ageing) + np.multiply.outer(
+            np.equal(age, 0), self.opening
+        )
+        return np.asarray(self.fixed + by_age + past)
 
     def matrix(self, recent: Floats, age: ArrayLike) -> Floats:
         """X_t as (..., site, coefficient): each site's regressors, in its own block's columns."""
@@ -112,8 +117,8 @@ class SegmentModel:
         terms = self.regressors(d)
         q, lags = len(terms), max(self.persistence != 0, *(term.lag for term in terms))
         scalars = self.a0, self.b0, self.persistence
-        fixed = np.tile([float(term.fixed) for term in terms], (d, 1))
-        ageing = np.tile([float(term.ageing) for term in terms], (d, 1))
+        parts = [(term.fixed, term.ageing, term.opening) for term in terms]
+        fixed, ageing, opening = (np.tile(part, (d, 1)) for part in np.array(parts, np.float64).T)
         lagged = np.zeros((d, q, int(lags), d))
         for i, term in enumerate(terms):
             if term.lag:
@@ -125,11 +130,11 @@ class SegmentModel:
             shared[0] = self.intercept == "shared"
         if not shared.any():
             prior = np.tile(mean, d), np.tile(variance, d)
-            return Design(d, fixed, ageing, lagged, *prior, *scalars)
+            return Design(d, fixed, ageing, opening, lagged, *prior, *scalars)
         # One block, in which a regressor that is not shared takes a column for each site.
         source = np.repeat(np.arange(q), np.where(shared, 1, d))
         uses = np.hstack([np.ones((d, 1)) if one else np.eye(d) for one in shared])
-        columns = fixed[:, source] * uses, ageing[:, source] * uses
+        columns = fixed[:, source] * uses, ageing[:, source] * uses, opening[:, source] * uses
         lagged = lagged[:, source] * uses[:, :, None, None]
         return Design(1, *columns, lagged, mean[source], variance[source], *scalars)
 
@@ -157,6 +162,16 @@ class Trend(SegmentModel):
 
     def regressors(self, d: int) -> list[Regressor]:
         return [Regressor(fixed=1), Regressor(ageing=1)]
+
+
+@dataclass(frozen=True)
+class Walk(SegmentModel):
+    """A random walk: a drift at each row, and a jump at the segment's first."""
+
+    persistence: float = field(default=1.0, kw_only=True)
+
+    def regressors(self, d: int) -> list[Regressor]:
+        return [Regressor(fixed=1), Regressor(opening=1)]
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from .changepoints import plot_forecast as plot_forecast
 from .changepoints import plot_gap as plot_gap
 from .changepoints import plot_influence as plot_influence
 from .changepoints import plot_model_posterior as plot_model_posterior
+from .changepoints import plot_predictives as plot_predictives
 from .changepoints import plot_run_lengths as plot_run_lengths
 from .changepoints import plot_series as plot_series
 from .checks import plot_ranks as plot_ranks

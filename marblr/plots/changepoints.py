@@ -1,6 +1,7 @@
 """Plots of a series, its changepoints, and a changepoint filter's posteriors."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,13 @@ from marblr.files.series import LabelledSeries
 from marblr.inference.changepoint.filtering import FilteredSeries
 from marblr.inference.changepoint.forecast import Forecast
 from marblr.inference.changepoint.tuning import influence
-from marblr.models.changepoint import as_series
+from marblr.models.series import as_series
 from marblr.plots import style
+from marblr.support.arrays import Ints
 from marblr.validation.comparison.changepoint import Gap
 
 _COLUMNS, _ROWS = 1200, 150  # of the run-length image
-_MOST_LINES, _MOST_POINTS = 8, 20_000
+_MOST_LINES, _MOST_POINTS, _MOST_GROUPS = 8, 20_000, 10
 
 
 def plot_series(
@@ -133,6 +135,17 @@ def plot_influence(betas: Sequence[float] = (0, 0.04, 0.16, 0.5), ax: Axes | Non
     return style.finish(ax, "distance from the mean, in standard deviations", "influence")
 
 
+def plot_predictives(
+    values: ArrayLike, grid: ArrayLike, curves: Mapping[str, ArrayLike], ax: Axes | None = None
+) -> Axes:
+    """A histogram of the values under some named densities, such as from `predictive_density`."""
+    ax = style.axes_or_new(ax)
+    ax.hist(values, 50, density=True, color=style.GREY, alpha=0.4, label="values")
+    for (name, curve), colour in zip(curves.items(), cycle(style.PALETTE)):
+        ax.plot(grid, curve, color=colour, label=style.plain(name))
+    return style.finish(ax, "value", "predictive density")
+
+
 def plot_gap(gap: Gap, ax: Axes | None = None, *, times: ArrayLike | None = None) -> Axes:
     """One of a comparison's errors at each of the times that it covers."""
     ax, rows = style.axes_or_new(ax), gap.first + np.arange(len(gap.distance))
@@ -155,6 +168,19 @@ def draw_detection(figure: Figure, series: LabelledSeries, filtered: FilteredSer
     plot_model_posterior(filtered, axes[3], times=times)
     for ax in axes:
         ax.set_xlabel(style.plain(series.time_name) if ax is axes[-1] else "")
+    return figure
+
+
+def draw_groups(figure: Figure, groups: Mapping[str, tuple[LabelledSeries, Ints]]) -> Figure:
+    """Each series with its changepoints, for those that have the most."""
+    names = sorted(groups, key=lambda name: -len(groups[name][1]))[:_MOST_GROUPS]
+    columns = 1 + (len(names) > 4)
+    for place, name in enumerate(names, start=1):
+        series, changepoints = groups[name]
+        ax = figure.add_subplot(-(-len(names) // columns), columns, place)
+        plot_series(series.values, changepoints, ax, times=series.times, ylabel=series.columns[0])
+        ax.set_xlabel("")
+        ax.set_title(style.plain(name), loc="left")
     return figure
 
 

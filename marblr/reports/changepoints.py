@@ -26,8 +26,6 @@ def detection_page(
     times: NDArray[Any],
 ) -> str:
     """The changepoints of the series called `name`, and their comparison if there is one."""
-    table = segments.astype({"from": "str", "to": "str", "confidence": object})
-    table.loc[0, "confidence"] = ""
     findings = [Finding(lead)]
     sections = [
         Section(
@@ -38,15 +36,25 @@ def detection_page(
                 "The two lower panels are filtered: each time knows only the values up to it.",
             ],
         ),
-        Section(
-            "Segments",
-            [table, "Confidence is the smoothed probability of a change within five steps."],
-        ),
+        _segments(segments),
     ]
     if comparison is not None:
         findings += _findings(comparison)
         sections += _sections(comparison, times)
     return render_page(f"Changepoints of {name}", repr(model), findings, sections)
+
+
+def groups_page(name: str, lead: str, figure: Figure, segments: pd.DataFrame) -> str:
+    """The same for the groups of a table."""
+    sections = [Section("The groups with the most changes", [figure]), _segments(segments)]
+    return render_page(f"Changepoints of {name}", "", [Finding(lead)], sections)
+
+
+def _segments(segments: pd.DataFrame) -> Section:
+    table = segments.astype({"from": "str", "to": "str"})
+    table["confidence"] = table["confidence"].map("{:.2f}".format, na_action="ignore").fillna("")
+    about = "Confidence is the probability of a change within five rows, allowing for misfit."
+    return Section("Segments", [table, about])
 
 
 def comparison_page(result: ChangepointFindings) -> str:
@@ -58,7 +66,9 @@ def comparison_page(result: ChangepointFindings) -> str:
 
 
 def _findings(result: ChangepointFindings) -> list[Finding]:
-    verdicts = [verdict_finding(_SUBJECTS[name], each) for name, each in result.verdicts.items()]
+    verdicts = [
+        verdict_finding(_SUBJECTS.get(name, name), each) for name, each in result.verdicts.items()
+    ]
     return [*verdicts, *map(Finding, result.notes)]
 
 

@@ -19,6 +19,7 @@ _TITLES = {
     "scenario-3": "Scenario 3: ensembling with a refitted model",
     "copd": "The COPD analyses, on a simulated cohort",
     "own-cohort": "The COPD analyses, on your cohort",
+    "contamination": "Influence, and predictives for contaminated data",
     "well-log": "The well-log",
     "ar-outliers": "Autoregressions with outliers",
     "london": "London's congestion charge",
@@ -64,6 +65,11 @@ def _sections(found: Reproduction) -> Iterator[Section]:
             (f"{method}: {fit.model}", _panel(panel, method)) for method, fit in panel.fits.items()
         )
         yield Section(panel.title, list(chain.from_iterable(pairs)))
+    if found.densities:
+        figure, (left, right) = new_figure(1, 2, height=3.4)
+        plots.plot_influence(ax=left)
+        plots.plot_predictives(*found.densities, right).set_xlim(-6, 14)
+        yield Section("Figure 2", [figure])
     if len(found.paths):
         yield from _revision_sections(found)
 

@@ -8,8 +8,7 @@ from marblr.inference.logistic.mixture.online import Components
 from marblr.revision.members import MEMBERS, Member
 from marblr.revision.priors import prior_root
 from marblr.support.arrays import Floats, finite_array, number_within
-
-type Json = dict[str, Any]
+from marblr.support.saved import Json
 
 # Today's members join with so little weight that they change no risk until they have earned it.
 _NEWCOMERS_SHARE = 1e-6

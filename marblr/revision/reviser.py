@@ -20,6 +20,7 @@ from marblr.revision.priors import check_kinds, check_layout, usual_kinds
 from marblr.revision.rows import Lessons
 from marblr.revision.single import Single
 from marblr.support.arrays import Floats, count_at_least, finite_array
+from marblr.support.saved import Json, write_json
 
 if TYPE_CHECKING:
     from marblr.files.design import Kind
@@ -198,7 +199,7 @@ class Reviser:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the state as JSON, whole or not at all. It holds no rows but the first few
         covariates, until there are enough to give them a scale."""
-        storage.write(path, self.describe())
+        write_json(path, self.describe())
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
@@ -206,12 +207,12 @@ class Reviser:
         with storage.opening(path) as saved:
             return cls.restore(saved)
 
-    def describe(self) -> storage.Json:
+    def describe(self) -> Json:
         """What `save` writes."""
         return storage.describe(self._learner, self._names)
 
     @classmethod
-    def restore(cls, saved: storage.Json) -> Self:
+    def restore(cls, saved: Json) -> Self:
         reviser = cls()
         reviser._adopt(*storage.restore(saved))
         return reviser

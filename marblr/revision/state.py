@@ -11,6 +11,7 @@ from marblr.files.cells import fold
 from marblr.revision import storage
 from marblr.revision.history import describe_rows, restore_rows
 from marblr.revision.reviser import Reviser
+from marblr.support.saved import Json, write_json
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +26,7 @@ class State:
     path: Path
     options: dict[str, Any] | None = None
     rows: pd.DataFrame | None = None
-    start: storage.Json | None = None
+    start: Json | None = None
 
     @classmethod
     def open(cls, path: str | os.PathLike[str]) -> "State":
@@ -59,4 +60,4 @@ class State:
     def save(self, reviser: Reviser) -> None:
         assert self.rows is not None
         history = {"options": self.options, "start": self.start, "rows": describe_rows(self.rows)}
-        storage.write(self.path, reviser.describe() | {"history": history}, private=True)
+        write_json(self.path, reviser.describe() | {"history": history}, private=True)

@@ -4,13 +4,10 @@ The file names each quantity and holds its own priors, so it depends neither on 
 lays out its arrays nor on which members a release puts in the bank.
 """
 
-import json
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import asdict
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -27,11 +24,9 @@ from marblr.revision.migration import migrate
 from marblr.revision.priors import check_kinds
 from marblr.revision.single import Single
 from marblr.support.arrays import Floats, finite_array, number_within
-from marblr.support.atomic import atomic_path
+from marblr.support.saved import Json, check_version, read_json
 
 FORMAT, VERSION = "marblr reviser", 4
-
-type Json = dict[str, Any]
 
 _SCALING = {
     "mean": scaling.MEAN,
@@ -42,19 +37,8 @@ _SCALING = {
 }
 
 
-def write(path: str | os.PathLike[str], saved: Json, *, private: bool = False) -> None:
-    with atomic_path(path, private=private) as scratch:
-        scratch.write_text(json.dumps(saved, allow_nan=False) + "\n", "utf-8")
-
-
-@contextmanager
-def opening(path: str | os.PathLike[str]) -> Iterator[Json]:
-    """The file's contents. Whatever the block finds wrong with them is one kind of refusal."""
-    try:
-        yield json.loads(Path(path).read_bytes())
-    except (ValueError, TypeError, LookupError, AttributeError) as error:
-        reason = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise ValueError(f"{path} cannot be opened as a saved reviser: {reason}") from None
+def opening(path: str | os.PathLike[str]) -> AbstractContextManager[Json]:
+    return read_json(path, "a saved reviser")
 
 
 def describe(learner: Single | Bank | None, names: Sequence[str] | None) -> Json:
@@ -69,10 +53,7 @@ def describe(learner: Single | Bank | None, names: Sequence[str] | None) -> Json
 
 
 def restore(saved: Json) -> tuple[Single | Bank | None, list[str] | None]:
-    if saved["format"] != FORMAT:
-        raise ValueError(f"its format is {saved['format']!r}")
-    if saved["version"] not in range(1, VERSION + 1):
-        raise ValueError(f"it has format version {saved['version']}; upgrade marblr")
+    check_version(saved, FORMAT, VERSION)
     saved = migrate(saved)
     if "filter" in saved:
         return Single(_restore_filter(saved["filter"])), saved["coef_names"]

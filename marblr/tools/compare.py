@@ -23,6 +23,7 @@ from marblr.support.atomic import atomic_path, write_texts
 from marblr.validation.comparison.changepoint import ChangepointFindings
 from marblr.validation.comparison.contenders import Contenders
 from marblr.validation.comparison.logistic import LogisticFindings
+from marblr.validation.comparison.own import OwnFilters
 from marblr.validation.comparison.references import Reference
 from marblr.validation.comparison.verdicts import Tolerance, Verdict
 
@@ -109,6 +110,8 @@ def compare(
     model: ChangepointModel, stream: ArrayLike, seed: Seed = 0, *,
     tolerance: Tolerance | None = None, progress: bool = True, keep: int | None = None,
     window: int | None = None, sweeps: int | None = None, exact_points: int | None = None,
+    filters: OwnFilters | None = None, times: ArrayLike | None = None,
+    sizes: ArrayLike | None = None,
 ) -> ChangepointComparison: ...
 # fmt: on
 def compare(
@@ -118,30 +121,33 @@ def compare(
     *,
     tolerance: Tolerance | None = None,
     progress: bool = True,
-    filters: Contenders | None = None,
+    filters: Contenders | OwnFilters | None = None,
     reference: Exact | None = None,
     effort: float | None = None,
     keep: int | None = None,
     window: int | None = None,
     sweeps: int | None = None,
     exact_points: int | None = None,
+    times: ArrayLike | None = None,
+    sizes: ArrayLike | None = None,
 ) -> Comparison:
     """Measure fast filters against an exact reference that suits the problem.
 
     A filter at batch t is compared with the posterior given batches 1 to t. Of the options below,
-    the first three are for the logistic models, and the others for a changepoint model.
+    `reference` and `effort` are for the logistic models, and those after for a changepoint model.
 
     Args:
         model: a `DynamicLogistic` (BLR and MarBLR included), `ModelAverage` or `Program` with a
             Stream, or a `ChangepointModel` with a series.
         filters: a list, or a dict by name, of "mixture", "paper", `FilterSettings`, classes that
             follow `Filter`, `Moments`, and other models, which stand for their default filter. The
-            default is the first two, where they apply.
+            default is the first two, where they apply. For a changepoint model, classes that are
+            called with it, and have `update` and `run_lengths`.
         reference: "auto" (the default), "grid", "smc" or "mcmc"; or answers to use as they are:
             `Moments`, a Dataset from `run_filter`, or an earlier comparison's `reference`.
         effort: scales a sampler's particles or draws. By default it is 1, and an inconclusive
             result is tried once more at 3.
-        keep, window, sweeps: as for `filter_changepoints`.
+        keep, window, sweeps, times, sizes: as for `filter_changepoints`.
         exact_points: the length of the excerpt, about the first changepoint, that is filtered with
             exact β-posteriors. By default 30 for one site and quadrature, and otherwise 8.
     """
@@ -149,10 +155,12 @@ def compare(
         raise ValueError(f"model must be one of marblr's models or a Program, not {model!r}")
     if not isinstance(tolerance, Tolerance | None):
         raise ValueError(f"tolerance must be a marblr.Tolerance, but is {tolerance!r}")
-    logistic = {"filters": filters, "reference": reference, "effort": effort}
-    series = {"keep": keep, "window": window, "sweeps": sweeps, "exact_points": exact_points}
+    logistic = {"reference": reference, "effort": effort}
+    series: dict[str, Any] = {"keep": keep, "window": window, "sweeps": sweeps}
+    series |= {"exact_points": exact_points, "times": times, "sizes": sizes}
     own = series if isinstance(model, ChangepointModel) else logistic
     options = options_for(f"a {type(model).__name__}", own, **logistic, **series)
+    options |= {"filters": filters}
     options |= {"tolerance": tolerance or Tolerance(), "seed": seed, "progress": progress}
     if not isinstance(model, ChangepointModel):
         return LogisticComparison.measure(model, cast(Stream, stream), **options)

@@ -5,169 +5,42 @@ found.changepoints, found.dates, found.segments
 """
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from marblr.files.cells import DateOrder
-from marblr.files.series import LabelledSeries, read_series
+from marblr.files.series import LabelledSeries, read_groups
+from marblr.files.spacing import Period, Spacing
 from marblr.files.tables import Source
-from marblr.inference.changepoint.defaults import Scaling, model_for
-from marblr.inference.changepoint.filtering import (
-    FilteredSeries,
-    filter_changepoints,
-    forecast_intervals,
-)
-from marblr.inference.changepoint.forecast import Forecast
+from marblr.inference.changepoint.defaults.choice import choose_plan
+from marblr.inference.changepoint.defaults.plans import Kind, Plan
 from marblr.inference.changepoint.online import KEEP
-from marblr.models.changepoint import ChangepointModel, as_series
-from marblr.support.arrays import Floats, Ints, Seed, count_at_least
-from marblr.tools.compare import ChangepointComparison, compare
-from marblr.validation.comparison.verdicts import Tolerance
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from marblr.models.series import Series, as_series
+from marblr.support.arrays import Floats, count_at_least
+from marblr.support.progress import progress_bar
+from marblr.tools.detections import KINDS, Detection, Detections
 
 MOST_ROWS, MOST_COLUMNS = 1_000_000, 500
-NEARBY = 5
 
 
-@dataclass(frozen=True, repr=False)
-class Detection:
-    """The segments of a series.
-
-    Attributes:
-        series: the values in their own units, with their times and column names.
-        standardised: what was filtered. Columns that never vary are left out.
-        filtered: the posteriors at each time, in the standardised units.
-    """
-
-    series: LabelledSeries
-    scaling: Scaling
-    standardised: Floats
-    filtered: FilteredSeries
-    keep: int
-
-    @property
-    def changepoints(self) -> Ints:
-        """Each new segment's first index, in the likeliest segmentation given the whole series."""
-        return self.filtered.changepoints
-
-    @property
-    def dates(self) -> NDArray[Any]:
-        """The series' own time at each changepoint."""
-        return self.series.times[self.changepoints]
-
-    @property
-    def model(self) -> ChangepointModel:
-        return self.filtered.model
-
-    @property
-    def confidence(self) -> Floats:
-        """The smoothed probability of a change within five steps of each changepoint.
-
-        It is the expected number of changes there, capped at 1.
-        """
-        total = np.r_[0, np.cumsum(self.filtered.smoothed_change_prob)]
-        ends = np.clip(self.changepoints + np.c_[[-NEARBY, NEARBY + 1]], 0, len(total) - 1)
-        expected: Floats = total[ends[1]] - total[ends[0]]
-        return np.minimum(expected, 1)
-
-    @property
-    def segments(self) -> pd.DataFrame:
-        """A row for each segment: its first index, its first and last time, and its model."""
-        starts, times = np.r_[0, self.changepoints], self.series.times
-        stops = np.r_[self.changepoints, len(times)]
-        models = [self.model.labels[m] for m in self.filtered.segment_models]
-        table = pd.DataFrame({"index": starts, "from": times[starts], "to": times[stops - 1]})
-        table["length"], table["model"] = stops - starts, models or ["constant"]
-        table["confidence"] = np.r_[np.nan, self.confidence]
-        if len(self.series.columns) == 1:
-            segment = np.repeat(table.index, stops - starts)
-            table["median"] = pd.Series(self.series.values[:, 0]).groupby(segment).median()
-        return table
-
-    def forecasts(self, level: float = 0.9) -> Forecast:
-        """Each value's forecast from earlier ones, in the series' units, for columns that vary.
-
-        The units were taken from the whole series, so this is no out-of-sample test.
-        """
-        found = forecast_intervals(self.model, self.standardised, level, keep=self.keep)
-        return Forecast(*map(self.scaling.undo, found))
-
-    def compare(
-        self, *, seed: Seed = 0, tolerance: Tolerance | None = None
-    ) -> ChangepointComparison:
-        """How far this filter was from exact inference, through pruning and through its fits."""
-        return compare(self.model, self.standardised, seed, tolerance=tolerance, keep=self.keep)
-
-    def plot(self, figure: "Figure | None" = None) -> "Figure":
-        """The series, its changepoints and the posteriors, by default in a new pyplot figure."""
-        from marblr.plots.changepoints import draw_detection
-
-        if figure is None:
-            import matplotlib.pyplot as plt
-
-            figure = plt.figure(figsize=(9, 8), layout="constrained")
-        shown = self.series
-        if len(shown.columns) > 1:
-            shown = shown._replace(values=self.standardised, columns=["standardised"])
-        return draw_detection(figure, shown, self.filtered)
-
-    def to_html(self, name: str, comparison: ChangepointComparison | None = None) -> str:
-        """The report on the series called `name`, as one self-contained page."""
-        from marblr.plots.style import blank_figure
-        from marblr.reports.changepoints import detection_page
-
-        lead, figure = f"{self.headline}. {' '.join(self.notes)}", self.plot(blank_figure(8))
-        parts = self.model, lead, figure, self.segments, comparison, self.series.times
-        return detection_page(name, *parts)
-
-    @property
-    def headline(self) -> str:
-        count, rows = len(self.changepoints), len(self.series.times)
-        return f"{count or 'No'} changepoint{'s' * (count != 1)} in {rows:,} time{'s' * (rows > 1)}"
-
-    @property
-    def notes(self) -> list[str]:
-        """What was searched, and what was not."""
-        data = self.series
-        used = [data.columns[j] for j in self.scaling.used]
-        notes = [f"Searched: {', '.join(used)}."]
-        if ignored := [*data.ignored, *(name for name in data.columns if name not in used)]:
-            notes.append(f"Left out, as text, times or constant: {', '.join(ignored)}.")
-        if missing := int(np.isnan(self.standardised).sum()):
-            notes.append(f"Missing values skipped: {missing:,}.")
-        return notes
-
-    def to_dict(self) -> dict[str, Any]:
-        """A summary in plain types, as `marblr detect --json` prints it."""
-        dates = pd.Series(self.dates)
-        return {
-            "format": "marblr-changepoints",
-            "version": 1,
-            "rows": len(self.series.times),
-            "columns": [self.series.columns[j] for j in self.scaling.used],
-            "changepoints": self.changepoints.tolist(),
-            "dates": (dates if dates.dtype.kind in "iuf" else dates.astype("str")).tolist(),
-            "confidence": self.confidence.round(4).tolist(),
-            "segment_models": self.segments["model"].tolist(),
-            "model": repr(self.model),
-        }
-
-    def __repr__(self) -> str:
-        formats: dict[Any, Any] = {"confidence": "{:.2f}".format, "median": "{:.6g}".format}
-        table = self.segments.to_string(index=False, na_rep="", formatters=formats)
-        return f"{self.headline}\n{table}"
-
-
-def detect_changes(
+# fmt: off
+@overload
+def detect_changes(series: ArrayLike | Source, *, by: None = None, **options: Any) -> Detection: ...
+@overload
+def detect_changes(series: Source, *, by: str, **options: Any) -> Detections: ...
+# fmt: on
+def detect_changes(  # type: ignore[misc]
     series: ArrayLike | Source,
     *,
+    by: str | None = None,
+    trials: str | ArrayLike | None = None,
+    exposure: str | ArrayLike | None = None,
+    period: Period | Iterable[Period] | None = None,
+    kind: Kind | None = None,
     robust: bool = True,
     hazard: float | None = None,
     keep: int = KEEP,
@@ -175,37 +48,100 @@ def detect_changes(
     columns: Sequence[str] = (),
     date_order: DateOrder | None = None,
     sheet: str | None = None,
-) -> Detection:
-    """Find where a series changes in level, trend, noise or persistence, in any units.
+) -> Detection | Detections:
+    """Find where a series changes in level, rate, trend, noise or persistence.
 
     Args:
         series: an array (time,) or (time, column), a pandas Series or DataFrame, or a file.
-            NaN is a missing value. The rows are taken as evenly spaced.
+            NaN is a missing value. Any times or index give the rows' spacing.
+        by: a column of groups, each of which is searched by itself.
+        trials, exposure: what counts are out of: a column's name, a number, or one for each row.
+        period: of each season: a number of steps, "day", "week" or "year"; or "none". By default
+            seasons are found from the dates and the values.
+        kind: one of `KINDS`. By default it is chosen from the values.
         robust: whether to resist outliers. If not, this is standard BOCPD with the same priors.
-        hazard: the prior probability of a change at each step. More finds more.
+        hazard: the prior probability of a change at each value. By default it is learnt.
         keep: how many run lengths of each segment model are kept.
-        time, columns, date_order, sheet: how to read a file or DataFrame; see `read_series`.
+        time, columns, date_order, sheet: how to read a file or DataFrame; see `read_groups`.
     """
+    if kind not in (None, *KINDS):
+        raise ValueError(f"kind must be one of {', '.join(KINDS)}, but is {kind!r}")
+    sizes = {"trials": trials, "exposure": exposure}
+    reading: dict[str, Any] = {part: x for part, x in sizes.items() if isinstance(x, str)}
+    given = {part: x for part, x in sizes.items() if x is not None and part not in reading}
+    reading |= {"time": time, "columns": columns, "date_order": date_order, "sheet": sheet}
     if isinstance(series, str | os.PathLike | pd.DataFrame):
-        data = read_series(series, time=time, columns=columns, date_order=date_order, sheet=sheet)
-    elif time or columns or date_order or sheet:
-        raise ValueError("time, columns, date_order and sheet apply only to a file or a DataFrame")
+        groups = read_groups(series, by, **reading)
+    elif by or any(reading.values()):
+        raise ValueError(
+            "names of columns, date_order and sheet apply only to a file or a DataFrame"
+        )
     else:
         values = as_series(series)
         names = [f"column {j + 1}" for j in range(values.shape[1])]
-        data = LabelledSeries(values, np.arange(len(values)), names if names[1:] else ["value"])
-    if isinstance(series, pd.Series | pd.DataFrame) and data.time_name == "index":
-        data = _with_index(data, series.index)
-    _check_size(data.values)
+        groups = {
+            "": LabelledSeries(values, np.arange(len(values)), names if names[1:] else ["value"])
+        }
+    if given and (by or isinstance(series, str | os.PathLike)):
+        raise ValueError("with a file or groups, trials and exposure are names of columns")
+    _check_size(np.vstack([data.values for data in groups.values()]))
 
-    scaling = Scaling.of(data.values)
-    standardised = scaling.apply(data.values)
-    model = model_for(standardised, robust=robust)
-    if hazard is not None:
-        betas = {"beta_run": model.beta_run, "beta_param": model.beta_param}
-        model = ChangepointModel(model.segments, hazard, **betas)
-    filtered = filter_changepoints(model, standardised, keep=count_at_least("keep", keep, 1))
-    return Detection(data, scaling, standardised, filtered, keep)
+    def search(data: LabelledSeries) -> Detection:
+        plan = _plan_for(data, period, kind, hazard, robust)
+        return Detection(data, plan, plan.filter(count_at_least("keep", keep, 1)), keep)
+
+    if by is None:
+        (data,) = groups.values()
+        if isinstance(series, pd.Series | pd.DataFrame) and data.time_name == "index":
+            data = _with_index(data, series.index)
+        return search(_with_sizes(data, given))
+    found: dict[str, Detection] = {}
+    with progress_bar(len(groups), "searching") as bar:
+        for name, data in groups.items():
+            try:
+                found |= {} if np.isnan(data.values).all() else {name: search(data)}
+            except ValueError as error:
+                raise ValueError(f"{by} {name!r}: {error}") from None
+            bar.update()
+    return Detections(by, found, [name for name in groups if name not in found])
+
+
+def _plan_for(
+    data: LabelledSeries,
+    period: Period | Iterable[Period] | None,
+    kind: Kind | None,
+    hazard: float | None,
+    robust: bool,
+) -> Plan:
+    spacing, sizes = Spacing.of(data.times), next(iter(data.sizes.values()), None)
+    for part in data.sizes:
+        needed: Kind = "proportions" if part == "trials" else "counts"
+        if kind not in (None, needed):
+            raise ValueError(f"with {part}, the kind is {needed!r}")
+        kind = needed
+    return choose_plan(
+        Series.of(data.values, spacing.steps, sizes),
+        kind=kind,
+        periods=list(spacing.cycles.values()) if period is None else spacing.periods(period),
+        given_periods=period is not None,
+        hazard=hazard,
+        robust=robust,
+    )
+
+
+def _with_sizes(data: LabelledSeries, given: Mapping[str, Any]) -> LabelledSeries:
+    column = np.zeros(len(data.times))
+    sizes = {**data.sizes, **{part: _one_for_each(part, x, column) for part, x in given.items()}}
+    if len(sizes) > 1:
+        raise ValueError("counts are out of trials or of an exposure; give just one of them")
+    return data._replace(sizes=sizes)
+
+
+def _one_for_each(name: str, given: ArrayLike, column: Floats) -> Floats:
+    sizes = as_series(np.atleast_1d(given))
+    if sizes.shape not in ((1, 1), (len(column), 1)):
+        raise ValueError(f"{name} must be one number or {len(column)}, one for each row")
+    return column + sizes[:, 0]
 
 
 def _with_index(data: LabelledSeries, index: "pd.Index[Any]") -> LabelledSeries:

@@ -81,3 +81,25 @@ def test_a_detections_comparison_prints_renders_and_saves(series, tmp_path):
     summary = json.loads((tmp_path / "summary.json").read_text())
     stored = xr.load_datatree(tmp_path / "results.nc")["pruning"]["total_variation"]
     assert summary["pruning"]["mean_total_variation"] == pytest.approx(stored.mean())
+
+
+def test_a_filter_of_ones_own_is_judged_by_its_run_lengths(series):
+    class Forgetful:
+        def __init__(self, model):
+            self.run_lengths = [1.0]
+
+        def update(self, y): ...
+
+    class Broken(Forgetful):
+        def update(self, y):
+            self.run_lengths = [0.5]
+
+    model = ChangepointModel([Constant(), Trend()], 0.1)
+    result = mb.compare(
+        model, series, filters=[mb.changepoints.ChangepointFilter, Forgetful, Broken]
+    )
+    statuses = [verdict.status for verdict in result.verdicts.values()]
+    assert statuses == ["agrees", "agrees", "differs", "failed"]
+    new_run = [result.pruning.reference.run_length_posterior(t)[:, 0].sum() for t in range(1, 60)]
+    np.testing.assert_allclose(result.own[1].distance[1:], 1 - np.array(new_run), atol=1e-6)
+    assert "Forgetful differs" in result.to_html()

@@ -11,13 +11,15 @@ from marblr.inference.changepoint.exact.filter import filter_from_scores, studen
 from marblr.inference.changepoint.filtering import filter_changepoints, forecast_intervals
 from marblr.inference.changepoint.online import ChangepointFilter
 from marblr.inference.changepoint.posterior import Segment
-from marblr.models.changepoint import ChangepointModel, deepest_lag, lagged_values
-from marblr.models.segments import Autoregressive, Constant, Spatial, Trend
+from marblr.models.changepoint import ChangepointModel, deepest_lag
+from marblr.models.segments import Autoregressive, Constant, Spatial, Trend, Walk
+from marblr.models.series import lagged_values
 
 LINE = np.abs(np.subtract.outer(np.arange(3), np.arange(3)))
 BANKS = {
     "level": (1, [Constant(a0=2, b0=0.5, mean=0.3, variance=4)]),
     "competing": (1, [Trend(variance=(3, 0.2), persistence=0.4), Autoregressive(2, trend=True)]),
+    "walk": (1, [Walk(variance=(0.5, 20)), Constant()]),
     "weak": (3, [Constant(), Spatial(distances=LINE, cutoffs=(0, 1.5, 3), mean=0.1)]),
     "strong": (3, [Trend(coupling="strong"), Autoregressive(coupling="strong", intercept="own")]),
 }
@@ -200,3 +202,21 @@ def test_first_forecast_is_the_prior_predictive():
 def test_refusals(attempt, message):
     with pytest.raises(ValueError, match=message):
         attempt()
+
+
+@pytest.mark.parametrize("hazard_per", ["step", "value"])
+def test_skipped_times_are_missing_values(hazard_per):
+    model = ChangepointModel([Trend(), Walk()], 0.1, beta_run=0.1, hazard_per=hazard_per)
+    y, rows = stepped(20), np.r_[0:4, 9:12, 13:20]
+    skipping = filter_changepoints(model, y[rows], times=rows)
+    missing = filter_changepoints(model, np.where(np.isin(range(20), rows), y[:, 0], np.nan))
+    np.testing.assert_allclose(skipping.log_score, missing.log_score[rows])
+    np.testing.assert_allclose(skipping.forecast, missing.forecast[rows])
+
+
+def test_tempering_is_filtering_with_smaller_scores():
+    model, y = ChangepointModel([Constant(), Trend()], 0.2), stepped(12)
+    table, _, scored = score_table(model, y)
+    expected = filter_from_scores(ChangepointModel(model.segments, 0.05), 0.4 * table, scored)
+    found = filter_changepoints(model, y, keep=None).tempered_change_prob(0.4, 0.05)
+    np.testing.assert_allclose(found, expected.smoothed_change_prob, atol=1e-6)

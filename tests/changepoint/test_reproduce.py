@@ -9,6 +9,7 @@ import pytest
 
 from marblr.cli.main import main
 from marblr.files import published
+from marblr.validation.experiments.knoblauch2018.contamination import contamination
 from marblr.validation.experiments.knoblauch2018.london import london
 from marblr.validation.experiments.knoblauch2018.well_log import well_log
 
@@ -94,3 +95,11 @@ def test_distances_follow_the_series_own_order_of_sites(tmp_path):
 def test_london_needs_data(capsys, tmp_path):
     assert main(["reproduce", "london", "--out", str(tmp_path)]) == 2
     assert "--data" in capsys.readouterr().err
+
+
+def test_contamination_moves_only_the_standard_predictive(tmp_path, capsys):
+    assert main(["reproduce", "contamination", "--out", str(tmp_path)]) == 0
+    assert "Reproduced: the robust predictive" in capsys.readouterr().out
+    values, grid, curves = contamination().densities
+    assert np.trapezoid(list(curves.values()), grid) == pytest.approx(1, abs=1e-3)
+    assert grid[curves["standard"].argmax()] == pytest.approx(values.mean(), abs=0.05)

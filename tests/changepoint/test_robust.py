@@ -20,8 +20,9 @@ from marblr.inference.changepoint.tuning import (
     outlier_bound,
     tune_betas,
 )
-from marblr.models.changepoint import ChangepointModel, deepest_lag, lagged_values
+from marblr.models.changepoint import ChangepointModel, deepest_lag
 from marblr.models.segments import Autoregressive, Constant, Trend
+from marblr.models.series import lagged_values
 
 
 def spoilt(length, sites=1):

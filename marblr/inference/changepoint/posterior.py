@@ -36,10 +36,13 @@ class Segment(NamedTuple):
     observed: Floats
 
     @classmethod
-    def of(cls, design: Design, scored: Floats, recent: Floats) -> "Segment":
+    def of(
+        cls, design: Design, scored: Floats, recent: Floats, times: Floats | None = None
+    ) -> "Segment":
         """From the segment's own rows of what `lagged_values` returns."""
         observed = 1.0 - np.isnan(scored)
-        x = design.matrix(recent, np.arange(len(scored))) * observed[:, :, None]
+        ages = np.arange(len(scored)) if times is None else times - times[0]
+        x = design.matrix(recent, ages) * observed[:, :, None]
         used = observed.any(axis=1)
         return cls(
             design, x[used], np.nan_to_num(scored - design.offset(recent))[used], observed[used]

@@ -14,7 +14,8 @@ from scipy.special import logsumexp
 from marblr.inference.changepoint.exact.filter import prior_score, student_log_integral
 from marblr.inference.changepoint.filtering import FilteredSeries
 from marblr.inference.changepoint.online import KEEP, ChangepointFilter, Step
-from marblr.models.changepoint import ChangepointModel, as_series
+from marblr.models.changepoint import ChangepointModel
+from marblr.models.series import as_series
 from marblr.support.arrays import Floats, count_at_least, number_within
 from marblr.support.progress import progress_bar
 
@@ -44,6 +45,8 @@ def outlier_bound(model: ChangepointModel, least_variance: float, sites: int = 1
     """
     least_variance = number_within("least_variance", least_variance, 1e-300)
     beta, designs = model.beta_run, model.designs(sites)
+    if model.counts:
+        raise ValueError("the bound is for normal segments")
     if beta == 0:
         return 0.0
     best_new = []

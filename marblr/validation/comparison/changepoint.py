@@ -4,11 +4,11 @@
     variational  that unpruned filter, against one with exact β-posteriors, on a short excerpt
     parameters   the fit in the MAP segments, against their exact β-posteriors
 
-The first two are total variation distances between posteriors over run length and model.
+The first two are total variation distances between posteriors over run length and model. A
+user's own filter is measured likewise, by run length alone, against an exact reference.
 """
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -20,14 +20,17 @@ from marblr.inference.changepoint.exact.filter import beta_posteriors, exact_fil
 from marblr.inference.changepoint.filtering import FilteredSeries, filter_changepoints
 from marblr.inference.changepoint.online import KEEP, WINDOW, ChangepointFilter
 from marblr.inference.changepoint.posterior import Segment, elbo
-from marblr.models.changepoint import ChangepointModel, as_series, deepest_lag, lagged_values
+from marblr.models.changepoint import ChangepointModel, deepest_lag
+from marblr.models.series import Series, lagged_values
 from marblr.support.arrays import Floats, Rng, Seed, count_at_least
+from marblr.validation.comparison.contenders import name_contenders
+from marblr.validation.comparison.own import OwnFilter, OwnFilters, run_own
 from marblr.validation.comparison.verdicts import Status, Tolerance, Verdict, status_of
 
 _FORMAT = {"format": "marblr-changepoint-comparison", "version": 2}
 _REMEDIES = {
     "pruning": "keeping more run lengths shrinks it",
-    "variational": "one normal-inverse-gamma cannot follow a β-posterior with several modes",
+    "variational": "one conjugate fit cannot follow a posterior of another shape",
 }
 UNPRUNED_POINTS = 5000
 # Beyond this, SMC needs more particles than a comparison can wait for.
@@ -64,7 +67,8 @@ class Gap(NamedTuple):
         )
         if self.verdict == "inconclusive":
             return f"{found}; the reference's own error is {self.reference_error:.2g}"
-        return found if self.verdict == "agrees" else f"{found}; {_REMEDIES[self.source]}"
+        remedy = _REMEDIES.get(self.source) if self.verdict == "differs" else None
+        return f"{found}; {remedy}" if remedy else found
 
     def to_dict(self) -> dict[str, Any]:
         change = np.abs(self.fast.smoothed_change_prob - self.reference.smoothed_change_prob)
@@ -92,6 +96,7 @@ class ChangepointFindings:
         variational: None if the filter makes no variational fit, or the model is too large.
         parameters: a row for each of the longest segments. `kl` is KL(fit ‖ exact) in nats, and
             `mean_error` the largest error of a coefficient's mean, in the fit's own scale.
+        own: the gaps of any filters that were given.
         notes: what was left out, and why.
     """
 
@@ -103,6 +108,7 @@ class ChangepointFindings:
     pruning: Gap
     variational: Gap | None
     parameters: pd.DataFrame
+    own: list[Gap]
     notes: list[str]
 
     @classmethod
@@ -114,49 +120,83 @@ class ChangepointFindings:
         tolerance: Tolerance,
         seed: Seed,
         progress: bool,
+        filters: OwnFilters | None = None,
+        times: ArrayLike | None = None,
+        sizes: ArrayLike | None = None,
         keep: int = KEEP,
         window: int = WINDOW,
         sweeps: int = 1,
         exact_points: int | None = None,
     ) -> Self:
         """See `marblr.compare`."""
-        values, rng, notes = as_series(series), np.random.default_rng(seed), []
-        sites, limit = values.shape[1], tolerance.total_variation
+        rows, rng, notes = Series.of(series, times, sizes), np.random.default_rng(seed), []
+        sites, limit, named = rows.values.shape[1], tolerance.total_variation, _named(filters)
         online = ChangepointFilter(model, sites, keep=keep, window=window, sweeps=sweeps)
-        if np.isnan(values).all():
+        if np.isnan(rows.values).all():
             raise ValueError("every value of the series is missing")
-        if len(values) > (longest := int(UNPRUNED_POINTS / np.sqrt(sites))):
+        if len(rows.times) > (longest := int(UNPRUNED_POINTS / np.sqrt(sites) / _cost(model))):
             notes.append(f"Only the first {longest:,} points are compared: the cost is quadratic.")
-            values = values[:longest]
+            rows = rows.rows(0, longest)
 
-        run = partial(filter_changepoints, model, window=window, sweeps=sweeps, progress=progress)
-        fast, unpruned = run(values, keep=keep), run(values, keep=None)
+        def run(part: Series, keep: int | None) -> FilteredSeries:
+            return filter_changepoints(
+                model,
+                part.values,
+                times=part.times,
+                sizes=part.sizes,
+                keep=keep,
+                window=window,
+                sweeps=sweeps,
+                progress=progress,
+            )
+
+        fast, unpruned = run(rows, keep), run(rows, None)
         distance = total_variation(fast, unpruned)
         pruning = Gap("pruning", "all run lengths", 0, fast, unpruned, distance, limit)
         verdicts = {"pruning": Verdict(pruning.verdict, pruning.reason)}
-        designs = model.designs(sites)
-        fit, parameters = None, pd.DataFrame()
-        if model.beta_param == 0:
+        designs, fit, parameters = model.designs(sites), None, pd.DataFrame()
+        exact: tuple[Gap, Series] | None = None
+        if not (model.beta_param or any(x.is_binomial and x.dispersion for x in model.counts)):
             notes.append("beta_param is 0, so there is no variational error: unpruned is exact.")
-        elif (p := max(len(design.prior_mean) for design in designs)) > MOST_SAMPLED_COEFFICIENTS:
+            exact = pruning, rows
+        elif (
+            p := max((len(x.prior_mean) for x in designs), default=0)
+        ) > MOST_SAMPLED_COEFFICIENTS:
             size = f"a model has {p} coefficients, and the limit is {MOST_SAMPLED_COEFFICIENTS}"
             verdicts["variational"] = Verdict("inconclusive", f"it was not measured, as {size}")
         else:
             if exact_points is None:
-                exact_points = 8 if sites > 1 or any(map(needs_sampling, designs)) else 30
-            first = _excerpt_start(values, fast, count_at_least("exact_points", exact_points, 2))
-            excerpt = values[first : first + exact_points]
-            answer, check, method = exact_filter(model, excerpt, seed=rng, progress=progress)
-            fitted, error = run(excerpt, keep=None), float(total_variation(check, answer).mean())
+                exact_points = (
+                    8 if designs and (sites > 1 or any(map(needs_sampling, designs))) else 30
+                )
+            first = _excerpt_start(
+                rows.values, fast, count_at_least("exact_points", exact_points, 2)
+            )
+            excerpt = rows.rows(first, first + exact_points)
+            answer, check, method = exact_filter(
+                model,
+                excerpt.values,
+                times=excerpt.times,
+                sizes=excerpt.sizes,
+                seed=rng,
+                progress=progress,
+            )
+            fitted, error = run(excerpt, None), float(total_variation(check, answer).mean())
             distance = total_variation(fitted, answer)
             fit = Gap("variational", method, first, fitted, answer, distance, limit, error)
-            verdicts["variational"] = Verdict(fit.verdict, fit.reason)
-            parameters = _parameter_errors(online, values, fast, rng)
-        return cls(model, values, keep, tolerance, verdicts, pruning, fit, parameters, notes)
+            verdicts["variational"], exact = Verdict(fit.verdict, fit.reason), (fit, excerpt)
+            parameters = _parameter_errors(online, rows, fast, rng) if designs else parameters
+
+        judged = {name: _judge_own(name, make, model, exact) for name, make in named.items()}
+        verdicts |= {name: verdict for name, (verdict, _) in judged.items()}
+        own = [gap for _, gap in judged.values() if gap is not None]
+        return cls(
+            model, rows.values, keep, tolerance, verdicts, pruning, fit, parameters, own, notes
+        )
 
     @property
     def gaps(self) -> list[Gap]:
-        return [gap for gap in (self.pruning, self.variational) if gap is not None]
+        return [gap for gap in (self.pruning, self.variational, *self.own) if gap is not None]
 
     @property
     def table(self) -> pd.DataFrame:
@@ -184,6 +224,7 @@ class ChangepointFindings:
             "discarded_mass": float(self.pruning.fast.discarded.sum()),
             "pruning": self.pruning.to_dict(),
             "variational": self.variational.to_dict() if self.variational else None,
+            "filters": [gap.to_dict() for gap in self.own],
             "parameters": self.parameters.to_dict("records"),
             "notes": self.notes,
         }
@@ -195,13 +236,52 @@ class ChangepointFindings:
     def to_datatree(self) -> xr.DataTree:
         """A group for each source of error, with the total variation at each row."""
         groups = {
-            gap.source: xr.Dataset(
+            gap.source.replace("/", "_"): xr.Dataset(
                 {"total_variation": ("row", gap.distance)},
                 {"row": range(gap.first, gap.first + len(gap.distance))},
             )
             for gap in self.gaps
         }
         return xr.DataTree.from_dict({"/": xr.Dataset(attrs=_FORMAT), **groups})
+
+
+def _cost(model: ChangepointModel) -> int:
+    """A robust score for counts sums over all that could have come."""
+    return 4 if model.counts and (model.beta_run or model.beta_param) else 1
+
+
+def _named(filters: OwnFilters | None) -> dict[str, Any]:
+    named = {} if filters is None else name_contenders(filters)
+    for name, each in named.items():
+        if not callable(each):
+            raise ValueError(f"filter {name!r} must be a class that is called with the model")
+        if name in _REMEDIES:
+            raise ValueError(f"{name!r} is the name of an error; give the filter another")
+    return named
+
+
+def _judge_own(
+    name: str, make: OwnFilter, model: ChangepointModel, exact: tuple[Gap, Series] | None
+) -> tuple[Verdict, Gap | None]:
+    if exact is None:
+        return Verdict("inconclusive", "the model is too large for an exact reference"), None
+    gap, rows = exact
+    try:
+        theirs = run_own(make, model, rows)
+    except Exception as error:  # so that the others are still judged
+        return Verdict("failed", f"{type(error).__name__}: {error}"), None
+    distance = np.array(
+        [
+            np.abs(
+                theirs.runs[1][t, 0, : t + 1][::-1]
+                - gap.reference.run_length_posterior(t).sum(axis=0)
+            ).sum()
+            / 2
+            for t in range(len(rows.times))
+        ]
+    )
+    gap = gap._replace(source=name, fast=theirs, distance=distance)
+    return Verdict(gap.verdict, gap.reason), gap
 
 
 def total_variation(some: FilteredSeries, every: FilteredSeries) -> Floats:
@@ -223,10 +303,11 @@ def _excerpt_start(values: Floats, fast: FilteredSeries, points: int) -> int:
 
 
 def _parameter_errors(
-    online: ChangepointFilter, values: Floats, fast: FilteredSeries, rng: Rng
+    online: ChangepointFilter, series: Series, fast: FilteredSeries, rng: Rng
 ) -> pd.DataFrame:
     """Rerun the filter, stopping to look at each of the longest MAP segments as it ends."""
     model, designs = online.model, online.model.designs(online.sites)
+    values, steps, _ = series
     scored, recent = lagged_values(values, deepest_lag(designs))
     times = np.flatnonzero(~np.isnan(scored).all(axis=1))
     starts = np.r_[times[:1], fast.changepoints]
@@ -236,9 +317,11 @@ def _parameter_errors(
         start, length, m = int(starts[index]), int(lengths[index]), fast.segment_models[index]
         if needs_sampling(designs[m]):
             length = min(length, _SAMPLED_VALUES // online.sites)
-        online.extend(values[online.time : start + length])
+        online.extend(
+            values[online.time : start + length], times=steps[online.time : start + length]
+        )
         fit = online.posterior(m, int(np.argmax(online.run_lengths.length[m] == length - 1)))
-        segment = Segment.of(designs[m], scored[start:][:length], recent[start:][:length])
+        segment = Segment.of(designs[m], *(x[start:][:length] for x in (scored, recent, steps)))
         exact, check = beta_posteriors(segment, model.beta_param, rng)
         scale = np.sqrt(fit.b / fit.a * np.diag(fit.cov))
         rows.append(

@@ -58,6 +58,14 @@ class Panel(NamedTuple):
     times: NDArray[Any] | None = None
 
 
+class Densities(NamedTuple):
+    """Values, and predictive densities for them on a grid."""
+
+    values: Floats
+    grid: Floats
+    curves: Mapping[str, Floats]
+
+
 @dataclass(frozen=True, repr=False)
 class Reproduction:
     """One experiment's results.
@@ -79,6 +87,7 @@ class Reproduction:
     paths: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=["setting"]))
     stated: Sequence[Claim] = ()
     panels: Sequence[Panel] = ()
+    densities: Densities | None = None
 
     @cached_property
     def summary(self) -> pd.DataFrame:

@@ -67,6 +67,10 @@ class Cloud(NamedTuple):
             integral = np.exp(beta * _log_mixture(draws, location, variance, weight)).mean()
         return float(np.expm1(beta * log_f) / beta - integral / (1 + beta) + 1)
 
+    def density(self, x: Floats, points: Floats) -> Floats:
+        """The predictive's, at (point, site)."""
+        return np.exp(_log_mixture(points, *self._predictive(x)))
+
     def _predictive(self, x: Floats) -> tuple[Floats, Floats, Floats]:
         """The predictive's normal components. Neighbours that predict alike become one."""
         location = x @ self.coefs

@@ -13,13 +13,15 @@ from numpy.typing import ArrayLike
 from scipy.special import gammaln, logsumexp
 
 from marblr.inference.changepoint.exact.cloud import Cloud, log_gain
+from marblr.inference.changepoint.exact.counts import count_scores
 from marblr.inference.changepoint.exact.quadrature import MOST_COEFFICIENTS, by_quadrature
 from marblr.inference.changepoint.exact.smc import by_smc, with_tails
 from marblr.inference.changepoint.filtering import FilteredSeries
 from marblr.inference.changepoint.posterior import Segment
-from marblr.inference.changepoint.recursion.state import new_record
-from marblr.models.changepoint import ChangepointModel, as_series, deepest_lag, lagged_values
+from marblr.inference.changepoint.recursion.weights import new_record
+from marblr.models.changepoint import ChangepointModel, deepest_lag
 from marblr.models.segments import Design
+from marblr.models.series import Series, lagged_values
 from marblr.support.arrays import Floats, Rng, Seed
 from marblr.support.progress import progress_bar
 
@@ -54,24 +56,34 @@ def beta_posteriors(
 
 
 def exact_filter(
-    model: ChangepointModel, series: ArrayLike, *, seed: Seed = 0, progress: bool = True
+    model: ChangepointModel,
+    series: ArrayLike,
+    *,
+    times: ArrayLike | None = None,
+    sizes: ArrayLike | None = None,
+    seed: Seed = 0,
+    progress: bool = True,
 ) -> ExactFilter:
     """Filter at most a hundred points with exact β-posteriors. It makes no forecasts."""
-    values = as_series(series)
+    values, steps, _ = rows = model.check(Series.of(series, times, sizes))
     if len(values) > LONGEST:
         raise ValueError(f"the exact robust filter takes {LONGEST} points, not {len(values)}")
+    if model.counts:
+        tables = (count_scores(model, rows, fineness) for fineness in (1, 0.7))
+        answer, check = (filter_from_scores(model, table, values, steps) for table in tables)
+        return ExactFilter(answer, check, "quadrature")
     rng = np.random.default_rng(seed)
     designs = model.designs(values.shape[1])
     scored, recent = lagged_values(values, deepest_lag(designs))
-    times = np.flatnonzero(~np.isnan(scored).all(axis=1))
-    scores = np.zeros((2, len(designs), len(times), len(times)))
-    with progress_bar(len(designs) * len(times), "exact filter", show=progress) as bar:
+    used = np.flatnonzero(~np.isnan(scored).all(axis=1))
+    scores = np.zeros((2, len(designs), len(used), len(used)))
+    with progress_bar(len(designs) * len(used), "exact filter", show=progress) as bar:
         for m, design in enumerate(designs):
-            for first, start in enumerate(times):
-                segment = Segment.of(design, scored[start:], recent[start:])
+            for first, start in enumerate(used):
+                segment = Segment.of(design, scored[start:], recent[start:], steps[start:])
                 scores[:, m, first, first:] = np.transpose(list(_run_scores(model, segment, rng)))
                 bar.update()
-    answer, check = (filter_from_scores(model, table, scored) for table in scores)
+    answer, check = (filter_from_scores(model, table, scored, steps) for table in scores)
     methods = {"SMC" if needs_sampling(design) else "quadrature" for design in designs}
     return ExactFilter(answer, check, " and ".join(sorted(methods, key=str.lower)))
 
@@ -121,19 +133,24 @@ def prior_score(design: Design, x: Floats, y: Floats, beta: float) -> float:
     return float(np.expm1(beta * log_f) / beta - np.exp(log_integral) / (1 + beta) + 1)
 
 
-def filter_from_scores(model: ChangepointModel, scores: Floats, scored: Floats) -> FilteredSeries:
+def filter_from_scores(
+    model: ChangepointModel, scores: Floats, scored: Floats, steps: Floats | None = None
+) -> FilteredSeries:
     """The unpruned recursion, given the score of point t under the run that began at point s.
 
     Args:
         scores: (model, s, t), counting only the times at which `scored` (time, site) has a value.
+        steps: each row's time, if they are not one step apart.
     """
     models, count, _ = scores.shape
+    steps = np.arange(len(scored), dtype=np.float64) if steps is None else steps
     times = np.flatnonzero(~np.isnan(scored).all(axis=1))
     record = new_record(len(scored), models, scored.shape[1], max(count, 1), history=True)
     record.forecast[:], record.map_start[:], record.model_prob[:] = np.nan, -1, 1 / models
     log_prob, path = np.full((2, models, count), -np.inf)
     for i, t in enumerate(times):
-        log_survival = (t - times[i - 1]) * np.log1p(-model.hazard) if i else -np.inf
+        gap = steps[t] - steps[times[i - 1]] if model.hazard_per == "step" else 1
+        log_survival = gap * np.log1p(-model.hazard) if i else -np.inf
         for weights in (log_prob, path):
             weights[:, :i] += log_survival
             weights[:, i] = np.log(-np.expm1(log_survival) / models)

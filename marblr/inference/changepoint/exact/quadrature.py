@@ -6,12 +6,15 @@ z = L⁻¹ (w − m) / √s. The choice of m and L affects how fast the sum conv
 """
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import gammaln
 
 from marblr.inference.changepoint.exact.cloud import Cloud, log_gain
 from marblr.inference.changepoint.posterior import NormalInverseGamma, Segment
 from marblr.models.changepoint import refuse_improper
-from marblr.support.arrays import Floats
+from marblr.models.segments import Constant
+from marblr.models.series import lagged_values
+from marblr.support.arrays import Floats, finite_array
 
 MOST_COEFFICIENTS = 2
 
@@ -80,3 +83,10 @@ def _main_mode(segment: Segment, beta: float) -> NormalInverseGamma:
     coefs, variance = np.array([f.mean for f in fits]).T, np.array([f.b / f.a for f in fits])
     log_prior = -segment.design.a0 * np.log(variance) - segment.design.b0 / variance
     return fits[int(np.argmax(log_prior + log_gain(segment, beta, coefs, variance)))]
+
+
+def predictive_density(prior: Constant, values: ArrayLike, grid: ArrayLike, beta: float) -> Floats:
+    """The next value's density at each point of `grid`, under one level's exact β-posterior."""
+    y, points = finite_array("values", values, ndim=1), finite_array("grid", grid, ndim=1)
+    segment = Segment.of(prior.design(1), *lagged_values(y[:, None], 0))
+    return by_quadrature(segment, beta, 121).density(np.ones((1, 1)), points[:, None].copy())

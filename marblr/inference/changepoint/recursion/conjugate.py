@@ -27,7 +27,8 @@ class Runs(NamedTuple):
     blocks: int
     q: int
     ageing: Floats
-    start: Floats
+    opening: Floats
+    born: Floats
     fit: Nig
 
 
@@ -60,9 +61,10 @@ def innovate(runs: Runs, x: Floats, y: Floats, time: float, work: Scratch) -> in
         first = j // block_size * q
         fill(error[j], n, y[j])
         for i in range(q):
-            at_birth, slope = x[j, i], runs.ageing[j, i]
+            at_birth, slope, opening = x[j, i], runs.ageing[j, i], runs.opening[j, i]
             for r in range(n):
-                value = at_birth + slope * (time - runs.start[r])
+                age = time - runs.born[r]
+                value = at_birth + (slope * age if age else opening)
                 raw[i, r] = rows[j, i, r] = value
                 error[j, r] -= value * fit.mean[first + i, r]
         for earlier in range(j - j % block_size, j):

@@ -1,24 +1,19 @@
-"""The arrays that the compiled filter works on.
+"""The arrays that the compiled filter for normal segments works on.
 
-A run is one hypothesis: a model, and the time at which the current segment began. Each model has
-the same number of slots for runs. The slot is every array's last axis, so that each loop over
-runs vectorises. In the whole state a model axis comes first; the kernels take one model's view.
+Each model has the same number of slots for runs. The slot is every array's last axis, so that each
+loop over runs vectorises. In the whole state a model axis comes first; the kernels take one model's
+view.
 """
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from marblr.inference.changepoint.recursion.weights import Weights, new_weights
 from marblr.models.changepoint import deepest_lag
 from marblr.models.segments import Design
 from marblr.support.arrays import Floats, Ints
-
-# The entries of State.clock.
-NOW, LAST_SCORED, SCORED = 0, 1, 2
-LARGEST_HISTORY = 2e9  # bytes
 
 
 class Nig(NamedTuple):
@@ -47,6 +42,7 @@ class Layout(NamedTuple):
     q: Ints
     fixed: Floats
     ageing: Floats
+    opening: Floats
     lagged: Floats
     prior_mean: Floats
     prior_variance: Floats
@@ -58,12 +54,8 @@ class Layout(NamedTuple):
 class State(NamedTuple):
     """All that the filter remembers. Its size does not depend on how much it has seen."""
 
-    clock: Ints
+    weights: Weights
     recent: Floats  # (lag, site), with missing values carried forward
-    start: Floats  # (model, slot), the time of the run's first point
-    log_prob: Floats  # (model, slot), log p(run | data so far)
-    prob: Floats  # (model, slot)
-    path: Floats  # (model, slot), the log odds of the run's best segmentation against the best
     fit: Nig
     settled: Factor  # the prior, times the points that have left the window
     window_x: Floats  # (model, point, site, q), a ring of the latest points' regressors at age 0
@@ -99,23 +91,6 @@ class Scratch(NamedTuple):
     precision: Floats  # (coefficient, q, slot)
 
 
-class Record(NamedTuple):
-    """What the filter reports at each time. The last two have no rows if no history is wanted."""
-
-    log_score: Floats
-    discarded: Floats
-    change_prob: Floats
-    model_prob: Floats  # (time, model)
-    forecast: Floats  # (time, site)
-    map_start: Ints
-    map_model: Ints
-    run_start: NDArray[np.int32]  # (time, model, slot)
-    run_prob: NDArray[np.float32]  # (time, model, slot)
-
-    def rows(self, first: int, stop: int) -> "Record":
-        return Record._make(column[first:stop] for column in self)
-
-
 def lay_out(designs: Sequence[Design]) -> Layout:
     def padded(name: str) -> Floats:
         arrays = [np.asarray(getattr(design, name), dtype=np.float64) for design in designs]
@@ -146,12 +121,8 @@ def new_state(designs: Sequence[Design], slots: int, window: int) -> tuple[State
         return Factor(per_run(*lead, p), *nig(*lead))
 
     state = State(
-        clock=np.zeros(3, dtype=np.int64),
+        weights=new_weights(models, slots),
         recent=np.full((deepest_lag(designs), d), np.nan),
-        start=per_run(models),
-        log_prob=per_run(models),
-        prob=per_run(models),
-        path=per_run(models),
         fit=nig(models),
         settled=factor(models),
         window_x=np.zeros((models, window, d, q)),
@@ -174,23 +145,3 @@ def new_state(designs: Sequence[Design], slots: int, window: int) -> tuple[State
         precision=per_run(p, q),
     )
     return state, scratch
-
-
-def new_record(length: int, models: int, d: int, slots: int, *, history: bool) -> Record:
-    runs = (length if history else 0, models, slots)
-    if 8 * math.prod(runs) > LARGEST_HISTORY:
-        raise ValueError(
-            f"recording {models * slots:,} runs at each of {length:,} times would take over "
-            f"{LARGEST_HISTORY / 1e9:g} GB: keep fewer, or filter with history=False"
-        )
-    return Record(
-        log_score=np.zeros(length),
-        discarded=np.zeros(length),
-        change_prob=np.zeros(length),
-        model_prob=np.zeros((length, models)),
-        forecast=np.zeros((length, d)),
-        map_start=np.zeros(length, dtype=np.int64),
-        map_model=np.zeros(length, dtype=np.int64),
-        run_start=np.zeros(runs, dtype=np.int32),
-        run_prob=np.zeros(runs, dtype=np.float32),
-    )

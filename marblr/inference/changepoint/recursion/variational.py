@@ -90,7 +90,7 @@ def _add_noise_parts(runs: Runs, time: float, observed: int, beta: float, work: 
     for r in range(n):
         log_z[r] = log(1 + beta * work.square[r] / (2 * b[r]))
     for r in range(n):
-        in_run = 1.0 if runs.start[r] <= time else 0.0
+        in_run = 1.0 if runs.born[r] <= time else 0.0
         terms.power[r] = in_run * exp(terms.log_c[r] - work.log_det[r] / 2 - (a[r] + k) * log_z[r])
         k_gain[r] = half * (terms.power[r] - in_run * exp(terms.log_c[r] + log_integral))
     for r in range(n):

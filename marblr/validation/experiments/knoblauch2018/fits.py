@@ -8,16 +8,15 @@ from collections.abc import Callable, Mapping
 
 import pandas as pd
 
-from marblr.inference.changepoint.defaults import Scaling, model_for
-from marblr.inference.changepoint.filtering import FilteredSeries, filter_changepoints
+from marblr.inference.changepoint.defaults.choice import choose_plan
+from marblr.inference.changepoint.filtering import FilteredSeries
+from marblr.models.series import Series
 from marblr.support.arrays import Floats
 from marblr.validation.experiments.knoblauch2018.scoring import f1_score, far_from
 
 
 def with_defaults(series: Floats, *, robust: bool = True) -> FilteredSeries:
-    values = series.reshape(len(series), -1)
-    standardised = Scaling.of(values).apply(values)
-    return filter_changepoints(model_for(standardised, robust=robust), standardised)
+    return choose_plan(Series.of(series), robust=robust).filter()
 
 
 def score_fits(

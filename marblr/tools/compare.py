@@ -160,7 +160,7 @@ def compare(
     series |= {"exact_points": exact_points, "times": times, "sizes": sizes}
     own = series if isinstance(model, ChangepointModel) else logistic
     options = options_for(f"a {type(model).__name__}", own, **logistic, **series)
-    options |= {"filters": filters}
+    options |= {} if filters is None else {"filters": filters}
     options |= {"tolerance": tolerance or Tolerance(), "seed": seed, "progress": progress}
     if not isinstance(model, ChangepointModel):
         return LogisticComparison.measure(model, cast(Stream, stream), **options)

@@ -41,6 +41,21 @@ def test_many_steps_are_found_and_are_no_season(rng, n, every, height, turns):
     assert len(far_from(found.changepoints, steps, 5)) <= 0.05 * len(steps)
 
 
+def test_even_steps_are_told_from_the_season_that_hides_them(rng):
+    t = np.arange(2000)
+    found = mb.detect_changes(
+        3 * (t // 100 % 2) + 5 * np.sin(t * np.pi / 6) + rng.normal(size=2000)
+    )
+    assert (found.periods, near(found, range(100, 2000, 100), 5)) == ([12], True)
+
+
+def test_two_seasons_are_found_with_no_dates(rng):
+    t = np.arange(2000)
+    y = 5 * np.sin(t * np.pi / 12) + 4 * np.sin(t * np.pi / 84) + 4 * (t >= 900)
+    found = mb.detect_changes(y + rng.normal(size=2000))
+    assert (found.periods, near(found, [900])) == ([168], True)  # of which 24 is a harmonic
+
+
 def test_a_giant_step_does_not_hide_its_neighbours(rng):
     y = np.repeat([0, 4, 1e5, 1e5 + 4], 50) + rng.normal(size=200)
     assert near(mb.detect_changes(y), [50, 100, 150])
@@ -145,7 +160,7 @@ def test_the_calendar_gives_steps_and_cycles(frequency, cycles):
 
 
 def test_a_smooth_curve_is_cut_with_little_confidence():
-    found = mb.detect_changes(1.02 ** np.arange(300))
+    found = mb.detect_changes(np.tanh(np.linspace(-4, 4, 300)))
     assert found.confidence.max() < 0.6 < found.filtered.smoothed_change_prob.sum()
 
 

@@ -22,28 +22,23 @@ def run_own(make: OwnFilter, model: ChangepointModel, series: Series) -> Filtere
     record = new_record(length, 1, sites, length, history=True)
     record.run_start[:], record.model_prob[:], record.forecast[:] = np.arange(length), 1, np.nan
     extras = {"time": series.times} if (np.diff(series.times) != 1).any() else {}
-    extras |= (
-        {"size": series.sizes.squeeze(1) if sites == 1 else series.sizes}
-        if (series.sizes != 1).any()
-        else {}
-    )
+    if (series.sizes != 1).any():
+        extras["size"] = series.sizes[:, 0] if sites == 1 else series.sizes
+    first = np.argmax(~np.isnan(series.values).all(axis=1))
     for t, y in enumerate(series.values):
-        online.update(
-            y.item() if sites == 1 else y.copy(), **{k: x[t].copy() for k, x in extras.items()}
-        )
-        if not np.isnan(series.values[: t + 1]).all():
-            record.run_prob[t, 0, : t + 1] = _by_length(online.run_lengths, t)[::-1]
-        record.change_prob[t], record.map_start[t] = (
-            record.run_prob[t, 0, t],
-            record.run_prob[t].argmax(),
-        )
+        given = {name: each[t].copy() for name, each in extras.items()}
+        online.update(y.item() if sites == 1 else y.copy(), **given)
+        prob = record.run_prob[t, 0]
+        if t >= first:
+            prob[: t + 1] = _by_length(online.run_lengths, t)[::-1]
+        record.change_prob[t], record.map_start[t] = prob[t], prob.argmax()
     return FilteredSeries.of(model, record)
 
 
 def _by_length(answer: Any, t: int) -> Floats:
     lengths, prob = answer if isinstance(answer, tuple) else (np.arange(len(answer)), answer)
     lengths, prob = np.ravel(lengths).astype(np.int64), np.ravel(prob).astype(np.float64)
-    # Standing for none, an empty slot or a longer array is harmless.
+    # An array may have room for runs that cannot exist yet.
     lengths, prob = lengths[prob != 0], prob[prob != 0]
     if not (prob >= 0).all() or abs(prob.sum() - 1) > 1e-4:
         raise ValueError(f"at row {t}, run_lengths are not probabilities that add up to 1")

@@ -24,6 +24,8 @@ _FEWEST_VALUES, _MOST_HARMONICS, _MOST_NUMBERS, _MOST_FOUND = 8, 30, 1e7, 2
 _LEAST_CYCLES, _LEAST_FOUND_CYCLES = 2, 3.5
 # Of `Fit.strength`. A period from the data must also pay for the search.
 _CLEAR = 4.0
+# Any curve can be followed with more steps to a cycle than this.
+_MOST_STEPS = 6
 # Frequencies in the periodogram, for each cycle in the span.
 _FINE = 4
 
@@ -44,33 +46,40 @@ def find_seasons(
         cut: segments a series, into levels alone if its second argument is true.
         likely: periods to try. If they are `given`, just those are used.
     """
-    total, periods, span = np.zeros_like(values), list[float](), np.ptp(times) + 1
+    fits, span = dict[float, Fit](), np.ptp(times) + 1
 
-    def add(period: float, bar: float) -> bool:
-        rest = values - total
+    def total() -> Floats:
+        return sum((fit.season for fit in fits.values()), np.zeros_like(values))
+
+    def add(period: float, bar: float) -> None:
+        rest = values - total()
         fit = _fit(rest, times, period, Pieces.whole(len(times)))
         for _ in range(2):
             fit = _fit(rest, times, period, cut(rest - fit.season, False))
-        if not given and (
-            fit.strength <= bar or _is_steps(rest, times, period, cut(rest, True), fit)
+        if given or (
+            fit.strength > bar and not _is_steps(rest, times, period, cut(rest, True), fit)
         ):
-            return False
-        total[:] += fit.season
-        periods.append(period)
-        return True
+            fits[period] = fit
 
-    for period in sorted(likely):
-        if _LEAST_CYCLES * period <= span:
-            add(period, _CLEAR)
+    for period in sorted(p for p in likely if _LEAST_CYCLES * p <= span):
+        add(period, _CLEAR)
+    tried = list(fits)
     for _ in range(0 if given else _MOST_FOUND):
-        found = _sought(values - total, times, periods)
-        if found is None or not add(found, _CLEAR + 2 * np.log(span)):
+        if (found := _sought(values - total(), times, tried)) is None:
             break
-    return total, periods
+        add(found, _CLEAR + 2 * np.log(span))
+        tried.append(found)
+    # Each was judged with the later ones as noise, which may have hidden steps or a season.
+    for period in [] if given or not fits else tried[:-1]:
+        fits.pop(period, None)
+        add(period, _CLEAR + 2 * np.log(span) * (period not in likely))
+    return total(), sorted(fits)
 
 
 def _is_steps(values: Floats, times: Floats, period: float, pieces: Pieces, fit: Fit) -> bool:
     """Whether most of a season goes away once the series may step where it seems to."""
+    if len(pieces.sloped) > _MOST_STEPS * (np.ptp(times) + 1) / period:
+        return False
     beside = _fit(values, times, period, pieces, most=3).season
     main = _fit(fit.season, times, period, Pieces.whole(len(times)), most=3).season
     return bool(np.sum(beside * main) < np.sum(main**2) / 5)

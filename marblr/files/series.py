@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from marblr.files.cells import DateOrder, fold, refuse
 from marblr.files.tables import Source, Table, read_table
+from marblr.models.series import not_counts
 from marblr.support.arrays import Floats, Ints
 
 # Columns of numbers with these names count the rows, and are no part of the series.
@@ -69,13 +70,13 @@ def read_groups(
     columns = [columns] if isinstance(columns, str) else columns
     expected = [*columns, *filter(None, [time, by, trials, exposure])]
     table = read_table(source, expected=expected, sheet=sheet)
-    groups = {"": np.arange(len(table))}
+    groups, largest = {"": np.arange(len(table))}, table
     if by is not None:
         codes, levels = table.categories(place := table.position(by, "--by"))
         members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes)))
         groups = dict(zip(levels, members, strict=False))
         table = replace(table, cells=table.cells.iloc[:, np.arange(len(table.columns)) != place])
-    largest = replace(table, cells=table.cells.iloc[max(groups.values(), key=len, default=[])])
+        largest = replace(table, cells=table.cells.iloc[max(members, key=len)])
 
     chosen = [table.position(column, "--column") for column in columns]
     named = {"trials": trials, "exposure": exposure}
@@ -127,11 +128,7 @@ def _sizes_by_name(table: Table, chosen: list[int], spare: list[int]) -> dict[st
     others = [
         table.numbers(j, allow_missing=True) for j in chosen if found and j not in found.values()
     ]
-    return found if others and not _no_counts(np.array(others)).any() else {}
-
-
-def _no_counts(values: Floats) -> NDArray[np.bool_]:
-    return np.asarray((values < 0) | (values % 1 > 0))
+    return {} if not others or not_counts(np.array(others)).any() else found
 
 
 def _read_sizes(table: Table, column: int, chosen: list[int], counts: Floats, part: str) -> Floats:
@@ -145,7 +142,7 @@ def _read_sizes(table: Table, column: int, chosen: list[int], counts: Floats, pa
     for j, each in zip(chosen, counts.T, strict=True):
         with table.blame(j):
             remedy = f"with a column of {part}, name the counts with --column"
-            refuse(_no_counts(each), f"is not a count; {remedy}")
+            refuse(not_counts(each), f"is not a count; {remedy}")
     return sizes
 
 

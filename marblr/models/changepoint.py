@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from marblr.models.counts import CountModel
 from marblr.models.segments import Design, SegmentModel
-from marblr.models.series import LARGEST_VALUE, Series
+from marblr.models.series import LARGEST_VALUE, Series, not_counts
 from marblr.support.arrays import Floats, Ints, Seed, count_at_least, number_within
 from marblr.support.frozen import Frozen
 
@@ -93,7 +93,7 @@ class ChangepointModel(Frozen):
             if (sizes != 1).any():
                 raise ValueError("sizes are for the models of counts, Rate and Proportion")
             return series
-        faults = {"is not a whole number from 0": (values < 0) | (values % 1 > 0)}
+        faults = {"is not a whole number from 0": not_counts(values)}
         if any(one.is_binomial for one in self.counts):
             faults["has more events than trials"] = values > sizes
             faults["has a number of trials that is not whole"] = sizes % 1 > 0

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from marblr.support.arrays import Floats, finite_array
 
@@ -53,6 +53,11 @@ class Series(NamedTuple):
             )
         return cls(np.where(given > 0, values, np.nan), steps, np.where(given > 0, given, 1.0))
 
+    @property
+    def filled(self) -> NDArray[np.bool_]:
+        """Whether each row has a value."""
+        return np.asarray(~np.isnan(self.values).all(axis=1))
+
     def rows(self, first: int, stop: int) -> "Series":
         return Series._make(part[first:stop] for part in self)
 
@@ -81,6 +86,11 @@ def as_series(series: ArrayLike) -> Floats:
             "a missing value is NaN"
         )
     return values
+
+
+def not_counts(values: Floats) -> NDArray[np.bool_]:
+    """Which values are not whole numbers from 0. A missing one passes."""
+    return np.asarray((values < 0) | (values % 1 > 0))
 
 
 def lagged_values(series: Floats, lags: int) -> tuple[Floats, Floats]:

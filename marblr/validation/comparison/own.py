@@ -24,7 +24,7 @@ def run_own(make: OwnFilter, model: ChangepointModel, series: Series) -> Filtere
     extras = {"time": series.times} if (np.diff(series.times) != 1).any() else {}
     if (series.sizes != 1).any():
         extras["size"] = series.sizes[:, 0] if sites == 1 else series.sizes
-    first = np.argmax(~np.isnan(series.values).all(axis=1))
+    first = np.argmax(series.filled)
     for t, y in enumerate(series.values):
         given = {name: each[t].copy() for name, each in extras.items()}
         online.update(y.item() if sites == 1 else y.copy(), **given)

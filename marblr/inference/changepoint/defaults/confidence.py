@@ -24,8 +24,7 @@ def confidence_of(plan: Plan, found: FilteredSeries) -> Floats:
         return np.empty(0)
     level, _ = misfit(found, plan.series, floor=1e-6 if plan.kind == "pieces" else 1)
     temperature = max(level, 1) * _UNSEEN_MISFIT.get(plan.kind, 1)
-    length = (~np.isnan(plan.series.values)).any(axis=1).sum()
-    hazard = max((len(points) + 1) / (length + 1), plan.model.hazard)
+    hazard = max((len(points) + 1) / (plan.series.filled.sum() + 1), plan.model.hazard)
     total = np.r_[0, np.cumsum(found.tempered_change_prob(1 / temperature, hazard))]
     low, high = np.clip(points + np.c_[[-NEARBY, NEARBY + 1]], 0, len(total) - 1)
     return np.asarray(np.minimum(total[high] - total[low], 1))

@@ -81,7 +81,7 @@ def _dispersion(sample: Series, unit: float, as_rate: bool) -> float:
 def beat_normal(counts: Plan, season: Floats) -> bool:
     """Whether the counts are predicted about as well as by any normal plan, which is given them
     with uniform noise added, so that its densities stand for masses."""
-    rows = np.flatnonzero(~np.isnan(counts.series.values).all(axis=1))[:SAMPLE]
+    rows = np.flatnonzero(counts.series.filled)[:SAMPLE]
     values, times, sizes = sample_of(counts.series)
     values, later = without_spikes(values, least_noise=1), np.arange(len(rows)) > 0
     blurred = Series.of(values + rounding_noise(values.shape) - season[rows], times)

@@ -137,6 +137,6 @@ def best_kind(series: Series, *, seasonal: bool) -> Kind:
         rivals += [walk] * bool(np.less(misfit(unbroken, walk.series), _WALK_MISFIT).all())
     if not rivals:
         return "pieces"
-    scored = ~np.isnan(walk.series.values).all(axis=1)
+    scored = walk.series.filled
     rivals.append(as_rival_pieces(sample))
     return max(rivals, key=lambda rival: rival.evidence(scored) + _HEAD_START[rival.kind]).kind

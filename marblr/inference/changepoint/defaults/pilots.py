@@ -48,7 +48,7 @@ def learn_hazard(
 ) -> float:
     """`factor` multiplies the evidence that is asked of a change. In a series of `long` values,
     half of the misfit counts."""
-    length, hazard = float((~np.isnan(series.values)).any(axis=1).sum()), start
+    length, hazard = float(series.filled.sum()), start
     for _ in range(_ROUNDS):
         found = pilot(model, series, hazard)
         level, spread = np.maximum(misfit(found, series), 1) - 1

@@ -56,7 +56,7 @@ class Plan(NamedTuple):
 
 def sample_of(series: Series, rows: int = SAMPLE) -> Series:
     """The first rows that have values."""
-    kept = np.flatnonzero(~np.isnan(series.values).all(axis=1))[:rows]
+    kept = np.flatnonzero(series.filled)[:rows]
     return Series._make(part[kept] for part in series)
 
 

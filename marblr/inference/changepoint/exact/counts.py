@@ -19,7 +19,7 @@ _FEWEST_NODES, _MOST_NODES, _COUNTS = 200, 1500, 1200
 
 def count_scores(model: ChangepointModel, series: Series, fineness: float) -> Floats:
     """(model, s, t), as `filter_from_scores` takes them."""
-    used = ~np.isnan(series.values).all(axis=1)
+    used = series.filled
     sites = list(zip(series.values[used].T, series.sizes[used].T, strict=True))
     tables = [[_scores(model, one, *site, fineness) for site in sites] for one in model.counts]
     return np.asarray(np.sum(tables, axis=1))

@@ -10,6 +10,7 @@ import joblib
 import pytest
 
 import marblr as mb
+from marblr.support import memory
 from marblr.support.threads import usable_cores
 
 SMALL_KERNEL = (
@@ -80,3 +81,28 @@ def test_the_printed_filter_needs_no_compiler():
 def test_any_omp_num_threads_will_do(monkeypatch, value, cores):
     monkeypatch.setenv("OMP_NUM_THREADS", value)
     assert usable_cores() == (cores or joblib.cpu_count())
+
+
+def test_the_memory_guard_heeds_ulimit():
+    code = """
+import psutil, resource
+from marblr.support.memory import free_memory
+resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + 10**8, -1))
+print(free_memory())
+"""
+    assert int(python(code).stdout) == pytest.approx(1e8, rel=0.1)
+
+
+@pytest.mark.parametrize("controller", ["", "memory"])
+def test_the_memory_guard_heeds_a_container_above_its_own(tmp_path, monkeypatch, controller):
+    limit, use, spare = memory._GROUP_FILES[controller]
+    (tmp_path / "own").write_text(f"3:cpu:/\n0:{controller}:/job/step\n")
+    for group, allowed in (("job", "90000000"), ("job/step", "max")):
+        (folder := tmp_path / controller / group).mkdir(parents=True)
+        for name, text in {limit: allowed, use: "50000000", "memory.stat": f"{spare} 7\n"}.items():
+            (folder / name).write_text(text)
+    monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(memory, "_GROUPS", tmp_path)
+    assert memory.free_memory() == 40_000_007
+    with pytest.raises(ValueError, match="is free"):
+        memory.require_memory(3e7, "this", "do less")

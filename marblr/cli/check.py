@@ -36,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from marblr.files.writing import check_folder
+    from marblr.files.outputs import check_folder
     from marblr.reports.checks import checks_page
     from marblr.support.arrays import count_at_least
     from marblr.support.atomic import write_texts
@@ -44,7 +44,7 @@ def run(arguments: argparse.Namespace) -> int:
     from marblr.validation.checks.calibration import Calibration
     from marblr.validation.checks.outcomes import Outcome
 
-    report = check_folder(arguments.out) / "report.html"
+    report = check_folder(arguments.out, "check") / "report.html"
     seed, runner = count_at_least("--seed", arguments.seed, 0), runner_from(arguments)
     replicates = count_at_least("--replicates", arguments.replicates, 20)
     chosen = [*(arguments.only or []), *(["calibration"] if arguments.method else [])] or _CHECKS

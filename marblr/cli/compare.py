@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from marblr.cli.options import add_stream_arguments, stream_from
+from marblr.cli.options import FORMATS, add_stream_arguments, stream_from
 
 if TYPE_CHECKING:
     from marblr.models.average import Model
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         type=Path,
         metavar="FILE",
-        help="CSV, TSV, Excel or Parquet; without one, a simulated example",
+        help=f"{FORMATS}; without one, a simulated example",
     )
     parser.add_argument(
         "--out",
@@ -72,11 +72,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from marblr.files.writing import check_folder
+    from marblr.files.outputs import check_folder
     from marblr.models.examples import example
     from marblr.tools.compare import compare
 
-    check_folder(arguments.out)
+    check_folder(arguments.out, "compare", arguments.file)
     base, stream = (None, stream_from(arguments)) if arguments.file else example(arguments.seed)
     model, origin, filters = _choose_model(arguments, stream, base)
     print(f"{stream.source}: {stream}")

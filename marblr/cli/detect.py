@@ -7,13 +7,16 @@ from pathlib import Path
 from marblr.cli.options import add_table_arguments
 from marblr.support.atomic import atomic_path, write_texts
 
-_OUTPUTS = ("segments.csv", "summary.json", "report.html")
-
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("file", type=Path, metavar="FILE", help="a table with one row for each time")
-    add("--out", type=Path, metavar="DIR", help=f"write {', '.join(_OUTPUTS)} here")
+    add(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="write segments.csv, summary.json and report.html here",
+    )
     add("--plot", type=Path, metavar="IMAGE", help="draw the result in a .png, .svg or .pdf file")
     add("--json", action="store_true", help="print the summary as JSON, not as a table")
     add("--compare", action="store_true", help="also measure the distance from exact inference")
@@ -21,7 +24,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
     group = parser.add_argument_group("reading the file")
     group.add_argument(
-        "--time", metavar="COLUMN", help="dates or numbers (default: found by itself)"
+        "--time",
+        metavar="COLUMN",
+        help="dates or numbers; none keeps the rows' order (default: found)",
     )
     group.add_argument(
         "--column",
@@ -68,6 +73,7 @@ def run(arguments: Namespace) -> int:
         columns=arguments.column,
         date_order=arguments.date_order,
         sheet=arguments.sheet,
+        encoding=arguments.encoding,
     )
     comparison = found.compare(seed=arguments.seed) if arguments.compare else None
     summary = found.to_dict() | ({"comparison": comparison.to_dict()} if comparison else {})
@@ -77,12 +83,12 @@ def run(arguments: Namespace) -> int:
         with atomic_path(arguments.plot) as scratch:
             found.plot(blank_figure(8)).savefig(scratch, dpi=150)
     if arguments.out:
-        texts = (
-            defuse(found.segments).to_csv(index=False),
-            json.dumps(summary, indent=2) + "\n",
-            found.to_html(arguments.file.name, *filter(None, [comparison])),
-        )
-        write_texts(arguments.out, dict(zip(_OUTPUTS, texts, strict=True)))
+        texts = {
+            "segments.csv": defuse(found.segments).to_csv(index=False),
+            "summary.json": json.dumps(summary, indent=2) + "\n",
+            "report.html": found.to_html(arguments.file.name, *filter(None, [comparison])),
+        }
+        write_texts(arguments.out, texts)
 
     if arguments.json:
         print(json.dumps(summary, indent=2))
@@ -97,15 +103,13 @@ def run(arguments: Namespace) -> int:
 
 def _check_targets(arguments: Namespace) -> None:
     """Before any work is done."""
-    from marblr.files.writing import check_folder, check_target
+    from marblr.files.outputs import check_folder, check_outputs
 
     if arguments.by and arguments.compare:
         raise ValueError("--compare is for one series; in Python, each group has `compare`")
     if arguments.plot:
         if arguments.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise ValueError(f"--plot must end in .png, .svg or .pdf, but is {arguments.plot}")
-        check_target(arguments.plot, arguments.file)
+        check_outputs(arguments.plot, inputs=[arguments.file])
     if arguments.out:
-        check_folder(arguments.out)
-        for name in _OUTPUTS:
-            check_target(arguments.out / name, arguments.file)
+        check_folder(arguments.out, "detect", arguments.file)

@@ -37,6 +37,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (ValueError, OSError) as refusal:
         print("marblr:", *str(refusal).splitlines(), file=sys.stderr)
         return 2
+    except MemoryError:
+        print("marblr: this job needs more memory than is allowed here", file=sys.stderr)
+        return 2
     except KeyboardInterrupt:
         print("marblr: interrupted", file=sys.stderr)
         return 130

@@ -7,14 +7,20 @@ if TYPE_CHECKING:
     from marblr.models.stream import Stream
 
 
+FORMATS = "CSV, TSV, Excel, Parquet, Stata or SAS"
+
+
 def add_table_arguments(parser: "argparse._ActionsContainer") -> None:
-    """--date-order and --sheet, which the reader's messages suggest."""
+    """The flags that the reader's messages suggest."""
     parser.add_argument(
         "--date-order",
-        choices=("day-first", "month-first"),
+        choices=("day-first", "month-first", "year-first"),
         help="how to read dates such as 01/02/2024, where the column does not decide it",
     )
     parser.add_argument("--sheet", help="the sheet of a workbook that has several")
+    parser.add_argument(
+        "--encoding", metavar="NAME", help="of a text file, such as cp1252 (default: utf-8)"
+    )
 
 
 def add_stream_arguments(parser: argparse.ArgumentParser) -> None:
@@ -63,6 +69,7 @@ def stream_options(arguments: argparse.Namespace) -> dict[str, Any]:
         "period": arguments.period,
         "date_order": arguments.date_order,
         "sheet": arguments.sheet,
+        "encoding": arguments.encoding,
     }
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 _SCENARIOS = ("scenario-1", "scenario-2", "scenario-3")
 _CHANGEPOINTS = ("contamination", "well-log", "ar-outliers", "london")
 _NAMES = (*_SCENARIOS, "copd", *_CHANGEPOINTS)
-_READING = ("time", "outcome", "predictor", "covariate", "date_order", "sheet")
+_READING = ("time", "outcome", "predictor", "covariate", "date_order", "sheet", "encoding")
 # The flags that only some experiments read. Another refuses them, rather than ignore them.
 _READ_BY = {
     ("data",): ("copd", "well-log", "london"),
@@ -72,7 +72,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> int:
-    from marblr.files.writing import check_folder
+    from marblr.files.outputs import check_folder
     from marblr.reports.reproduction import reproduction_page
     from marblr.support.atomic import write_texts
 
@@ -80,7 +80,8 @@ def run(arguments: Namespace) -> int:
         for flag in flags:
             if getattr(arguments, flag) is not None and arguments.name not in names:
                 raise ValueError(f"--{flag.replace('_', '-')} does not apply to {arguments.name}")
-    out = check_folder(arguments.out or f"marblr-{arguments.name}")
+    data = arguments.data if arguments.name == "copd" else None
+    out = check_folder(arguments.out or f"marblr-{arguments.name}", "reproduce", data)
     paper = _knoblauch if arguments.name in _CHANGEPOINTS else _feng
     found = paper(arguments, runner_from(arguments, store=out / "replicates"))
 
@@ -137,7 +138,7 @@ def _feng(arguments: Namespace, runner: "Runner") -> "Reproduction":
     if arguments.rows is not None or arguments.replicates not in (None, 1):
         raise ValueError("--rows and --replicates are for simulated cohorts; your file is run once")
     columns = given("time", "outcome", predictors="predictor", covariates="covariate")
-    cohort = read_cohort(arguments.data, **columns, **given("date_order", "sheet"))
+    cohort = read_cohort(arguments.data, **columns, **given("date_order", "sheet", "encoding"))
     return copd.analyse_cohort(cohort, seed=arguments.seed, protocol=protocol, runner=runner)
 
 

@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from marblr.cli.options import add_stream_arguments, stream_options
+from marblr.cli.options import FORMATS, add_stream_arguments, stream_options
 
 if TYPE_CHECKING:
     from marblr.tools.revise import Revision
@@ -15,7 +15,7 @@ ALARM_STATUS = 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, metavar="FILE", help="CSV, TSV, Excel or Parquet")
+    parser.add_argument("file", type=Path, metavar="FILE", help=FORMATS)
     parser.add_argument(
         "--out",
         type=Path,
@@ -58,17 +58,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from marblr.files.writing import check_format, check_target
+    from marblr.files.outputs import check_outputs
     from marblr.tools.revise import revise
 
     out = arguments.out or Path(f"{arguments.file.stem}-revised.csv")
-    check_target(out, arguments.file, arguments.state)
-    check_format(out)
     report = None if arguments.no_report else arguments.report or out.with_suffix(".html")
-    if report:
-        check_target(report, arguments.file, out, arguments.state)
-    if arguments.state:
-        check_target(arguments.state, arguments.file)
+    named = arguments.out, arguments.report, arguments.state
+    unnamed = [
+        path for path, given in zip((out, report), named, strict=False) if path and not given
+    ]
+    check_outputs(*named, inputs=[arguments.file], unnamed=unnamed, command="revise")
 
     revision = revise(
         arguments.file,
@@ -82,8 +81,8 @@ def run(arguments: argparse.Namespace) -> int:
         state=arguments.state,
         id=arguments.id,
         save_state=False,
+        out=out,
     )
-    revision.save(out)
     if report:
         revision.save_report(report)
     lines = [json.dumps(revision.to_dict(), indent=2) if arguments.json else str(revision)]
@@ -104,8 +103,8 @@ def _compare_command(arguments: argparse.Namespace, revision: "Revision") -> str
     import numpy as np
 
     words = ["marblr", "compare", str(arguments.file), "--bank"]
-    flags = ("time", "score", "outcome", "covariate", "category", "subgroup", "date_order", "sheet")
-    for flag in (*flags, "trials", "weights", "offset"):
+    flags = ("time", "score", "outcome", "covariate", "category", "subgroup", "trials", "weights")
+    for flag in (*flags, "offset", "date_order", "sheet", "encoding"):
         given = getattr(arguments, flag)
         usual = flag if flag in ("time", "outcome") else None
         for value in given if isinstance(given, list) else [given] * (given != usual):

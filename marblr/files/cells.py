@@ -1,16 +1,13 @@
-"""Reads a column of text as numbers, times or outcomes. Nothing ambiguous is guessed."""
+"""Reads a column of text as numbers or outcomes. Nothing ambiguous is guessed."""
 
 import re
 import unicodedata
-from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from marblr.support.arrays import Floats
-
-type DateOrder = Literal["day-first", "month-first"]
 
 MISSING = ("", "na", "n/a", "#n/a", "nan", "nat", "<na>", "null", ".")
 OUTCOME_WORDS = {
@@ -24,11 +21,14 @@ _SPELLINGS = {
     for mark, group in (".,", ",.")
 }
 NUMBER = "|".join(f"({spelling})" for spelling in _SPELLINGS.values())
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-DATE = rf"(?i)\d{{4}}[/.-][\dq]|(\d\d?[/.-]){{2}}\d\d|\d\d?/\d{{4}}|(\d\d?\W?)?{_MONTH}\W*\d"
-_YEAR_LAST = r"^(\d\d?)[/.-](\d\d?)[/.-](\d{4}|\d\d)\b"
-# Given less than a month and a year, a date parser fills in the rest by itself.
-_WHOLE_DATE = r"\d{4}\D+\d|[\da-zA-Z]\W+\d{4}|\d\W?[a-zA-Z]{3,}\W?\d\d|^\d{8}T"
+
+
+# A spreadsheet's error, in any language. #N/A is its way to write a missing value.
+ERROR = r"#[¡¿]?[\pL/0_]+[!?]|#GETTING_DATA|###+|Err:5\d\d"
+
+
+class ErrorCell(str):
+    """An error in a workbook, as opposed to text that looks like one."""
 
 
 class BadCell(ValueError):
@@ -55,6 +55,20 @@ def tidy(cells: pd.Series) -> pd.Series:
 
 def is_missing(text: pd.Series) -> NDArray[np.bool_]:
     return text.str.lower().isin(MISSING).to_numpy()
+
+
+def is_error(text: pd.Series) -> NDArray[np.bool_]:
+    return text.str.fullmatch(ERROR).to_numpy()
+
+
+def refuse_errors(text: pd.Series) -> pd.Series:
+    refuse(is_error(text), "is a spreadsheet's error; mend its formula or clear the cell")
+    return text
+
+
+def mostly_numbers(text: pd.Series) -> bool:
+    """Going by the first thousand filled cells."""
+    return bool(text[~is_missing(text)].head(1000).str.fullmatch(NUMBER).mean() >= 0.5)
 
 
 def decimal_marks(text: pd.Series) -> list[str]:
@@ -92,46 +106,6 @@ def parse_outcomes(text: pd.Series) -> Floats:
         refuse(wrong, "suggests outcomes coded 1/2; recode them as 1 for the event and 0 for none")
     refuse(wrong, "is not an outcome; write 1/0, yes/no or TRUE/FALSE")
     return np.array(values, np.float64)
-
-
-def parse_dates(text: pd.Series, order: DateOrder | None) -> NDArray[Any]:
-    """datetime64 values, NaT where missing. Those with a time zone are given in UTC."""
-    missing = is_missing(text)
-    text = _put_year_first(text.mask(missing, ""), order)
-    whole = text.str.contains(_WHOLE_DATE)
-    dates = pd.to_datetime(text.where(whole), format="ISO8601", errors="coerce", utc=True)
-    dates = dates.dt.as_unit("us")
-    # The flexible parser is slow, and would read 2024-13-01 as the 13th of January.
-    if (others := whole & dates.isna() & ~text.str.match(r"\d{4}\D(1[3-9]|[2-9]\d)")).any():
-        flexible = pd.to_datetime(text[others], format="mixed", errors="coerce", utc=True)
-        dates[others] = flexible.dt.as_unit("us")
-    refuse(dates.isna() & ~missing, "is not a date; write it like 2024-01-31")
-    return dates.dt.tz_localize(None).to_numpy()
-
-
-def _put_year_first(text: pd.Series, order: DateOrder | None) -> pd.Series:
-    year_last = text.str.match(_YEAR_LAST).to_numpy()
-    if not year_last.any():
-        return text
-    if order is None:
-        first, second = (
-            text.str.replace(f"(?s){_YEAR_LAST}.*", part, regex=True).where(year_last).astype(float)
-            for part in (r"\1", r"\2")
-        )
-        if (first > 12).any():
-            refuse(second > 12, "has the month first, but other rows have the day first")
-        elif not (second > 12).any():
-            refuse(
-                year_last & (first != second),
-                "may have the day or the month first; say which with --date-order day-first "
-                "or --date-order month-first (date_order= in Python)",
-            )
-        order = "day-first" if (first > 12).any() else "month-first"
-    iso = r"\3-\2-\1" if order == "day-first" else r"\3-\1-\2"
-    turned = text.str.replace(_YEAR_LAST, iso, regex=True)
-    # Two-digit years run from 1969 to 2068, as in POSIX.
-    turned = turned.str.replace(r"^(69|[7-9]\d)-", r"19\1-", regex=True)
-    return turned.str.replace(r"^(\d\d)-", r"20\1-", regex=True).where(year_last, text)
 
 
 def fold(name: object) -> str:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from marblr.files.cells import NUMBER, DateOrder, fold, refuse
+from marblr.files.cells import NUMBER, fold, refuse
+from marblr.files.dates import DateOrder
 from marblr.files.design import MAX_LEVELS
 from marblr.files.tables import Source, Table, read_table
 from marblr.support.arrays import Floats
@@ -20,17 +21,19 @@ def read_cohort(
     *,
     date_order: DateOrder | None = None,
     sheet: str | None = None,
+    encoding: str | None = None,
 ) -> Cohort:
     """The table's rows in time order. Rows with the same time keep the table's order.
 
     Args:
-        source: a DataFrame, or the path of a CSV, TSV, Excel or Parquet file.
+        source: a DataFrame, or the path of a text, Excel, Parquet, Stata or SAS file.
         predictors: the columns, of numbers or of text levels, that the trees see. The default
             is every other column that has a name.
         covariates: the predictors that the logistic revision sees too. The default is whichever
             of age, history_copd and history_smoking the table has.
     """
-    table = read_table(source, expected=[time, outcome], sheet=sheet).without_empty_rows()
+    table = read_table(source, expected=[time, outcome], sheet=sheet, encoding=encoding)
+    table = table.without_empty_rows()
     when, event = table.position(time, "--time"), table.position(outcome, "--outcome")
     revised = [
         table.position(name, "--covariate")

@@ -117,6 +117,7 @@ def _holds_numbers(table: Table, column: str) -> bool:
     numeric = text.str.fullmatch(cells.NUMBER).to_numpy()
     remedy = "write numbers alone, or use --category to read the column as levels"
     with table.blame(column):
+        cells.refuse_errors(text)
         if numeric.any():
             refuse(filled & ~numeric, f"is not a number, as other rows are; {remedy}")
         elif text[filled].str.fullmatch(_NUMBER_WITH_UNIT).all():

@@ -9,16 +9,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from marblr.files.cells import DateOrder, fold, refuse
+from marblr.files.cells import BadCell, fold, refuse
+from marblr.files.counters import time_columns
+from marblr.files.dates import DateOrder, months_in_digits, parse_dates
 from marblr.files.tables import Source, Table, read_table
 from marblr.models.series import not_counts
 from marblr.support.arrays import Floats, Ints
 
-# Columns of numbers with these names count the rows, and are no part of the series.
-TIME_NAMES = (
-    *("time", "date", "datetime", "timestamp", "year", "quarter", "month", "week", "day"),
-    *("period", "t", "step", "index", "id", "row", "", "Unnamed: 0"),
-)
+MOST_ROWS = 1_000_000
+
 _ONE_ROW = "give each time one row, or name the times with --time or the groups with --by"
 
 
@@ -57,34 +56,41 @@ def read_groups(
     exposure: str | None = None,
     date_order: DateOrder | None = None,
     sheet: str | None = None,
+    encoding: str | None = None,
 ) -> dict[str, LabelledSeries]:
     """Read a series for each level of `by`, from a file or a DataFrame, and put it in time order.
 
     Args:
         time: the column of times. By default it is the first of dates or with a name such as
-            "year", or else a first column that counts up evenly. There need not be one.
+            "year", or else one that counts up. There need not be one; "none" keeps the rows' order.
         columns: the series. By default, every other column of numbers.
         trials, exposure: the column that counts are out of. By default, one that has that name,
             if the series are counts.
     """
     columns = [columns] if isinstance(columns, str) else columns
     expected = [*columns, *filter(None, [time, by, trials, exposure])]
-    table = read_table(source, expected=expected, sheet=sheet)
-    groups, largest = {"": np.arange(len(table))}, table
+    table = read_table(
+        source, expected=expected, sheet=sheet, encoding=encoding, most_rows=MOST_ROWS
+    )
+    groups, largest = {"": np.arange(len(table))}, []
     if by is not None:
         codes, levels = table.categories(place := table.position(by, "--by"))
         members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes)))
         groups = dict(zip(levels, members, strict=False))
         table = replace(table, cells=table.cells.iloc[:, np.arange(len(table.columns)) != place])
-        largest = replace(table, cells=table.cells.iloc[max(members, key=len)])
+        largest = [replace(table, cells=table.cells.iloc[max(members, key=len)])]
 
     chosen = [table.position(column, "--column") for column in columns]
     named = {"trials": trials, "exposure": exposure}
     sized = {part: table.position(name, f"--{part}") for part, name in named.items() if name}
     taken = [*chosen, *sized.values()]
     kinds = {j: table.kind(j) for j in range(len(table.columns)) if j not in taken}
-    counters = _counters(largest, kinds, alone=not chosen)
-    when = table.position(time, "--time") if time else next(iter(counters), None)
+    counters = time_columns([*largest, table], kinds, alone=not chosen)
+    if time is None:
+        when = next(iter(counters), None)
+    else:
+        unordered = fold(time) == "none" and not table.has(time)
+        when = None if unordered else table.position(time, "--time")
     ignored: tuple[str, ...] = ()
     if not chosen:
         others = [j for j in kinds if j != when]
@@ -147,48 +153,32 @@ def _read_sizes(table: Table, column: int, chosen: list[int], counts: Floats, pa
 
 
 def _read_times(table: Table, when: int, date_order: DateOrder | None) -> tuple[NDArray[Any], str]:
-    times, name = table.times(when, date_order=date_order), table.columns[when] or "index"
-    if (
-        fold(name) == "year"
-        and times.dtype.kind == "i"
-        and any(map(table.has, ("month", "quarter")))
-    ):
+    try:
+        times, name = table.times(when, date_order=date_order), table.columns[when] or "index"
+    except ValueError as error:
+        remedy = "; or, if the rows are already in order, give --time none"
+        raise ValueError(f"{error}{remedy * (table.kind(when) == 'text')}") from None
+    if times.dtype.kind != "i":
+        return times, name
+    if fold(name) == "year" and any(map(table.has, ("month", "quarter"))):
         return _calendar_dates(table), "date"
-    return times, name
+    # As numbers, 202312 and 202401 would be 89 steps apart.
+    months = months_in_digits(table.text(when))
+    return times if months is None else parse_dates(months, None), name
 
 
 def _calendar_dates(table: Table) -> NDArray[Any]:
     """Dates from a column of years and one of quarters, or of months and perhaps one of days."""
-    part = "month" if table.has("month") else "quarter"
-    month = table.text(part)
-    if part == "quarter":
-        month = month.str.lstrip("Qq").map({"1": "1", "2": "4", "3": "7", "4": "10"})
-    text = table.text("year") + "-" + month + "-" + (table.text("day") if table.has("day") else "1")
-    dates = pd.to_datetime(text, format="mixed", yearfirst=True, errors="coerce")
+
+    def whole(part: str) -> pd.Series:
+        return table.text(part).str.replace(r"[.,]0+$", "", regex=True)
+
+    if table.has(part := "month"):
+        text = whole("year") + "-" + whole(part) + "-" + (whole("day") if table.has("day") else "1")
+    else:
+        text = whole("year") + "Q" + whole(part := "quarter").str.lstrip("Qq")
     with table.blame(part):
-        # A parser that meets month 13 would take it for the day.
-        swapped = pd.to_numeric(table.text(part), errors="coerce") > 12
-        refuse(dates.isna() | swapped, "makes no date with its year")
-    return dates.to_numpy("M8[us]")
-
-
-def _counters(table: Table, kinds: Mapping[int, str], *, alone: bool) -> list[int]:
-    """The columns that tell the time and not a value, the likeliest to label the rows first."""
-    dates = [j for j, kind in kinds.items() if kind == "date"]
-    numbers = [j for j, kind in kinds.items() if kind == "number"]
-    names = list(map(fold, TIME_NAMES))
-    named = sorted(
-        (j for j in numbers if fold(table.columns[j]) in names),
-        key=lambda j: names.index(fold(table.columns[j])),
-    )
-    if alone and len(named) == len(numbers):
-        # The only numbers are the series itself, unless they merely count the rows.
-        named = [j for j in named if _counts_up(table, j)]
-    if not dates and not named and numbers[:1] == [0] and len(table.columns) > 1:
-        named = [0] if _counts_up(table, 0) else []
-    return dates + named
-
-
-def _counts_up(table: Table, column: int) -> bool:
-    steps = np.diff(np.sort(table.numbers(column, allow_missing=True)))
-    return len(steps) > 1 and steps[0] > 0 and bool(np.allclose(steps, steps[0], atol=0))
+        try:
+            return parse_dates(text, "year-first")
+        except BadCell as bad:
+            raise BadCell(bad.position, "makes no date with its year") from None

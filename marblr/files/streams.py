@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from marblr.files.cells import DateOrder, refuse
+from marblr.files.cells import refuse
+from marblr.files.dates import DateOrder
 from marblr.files.design import SCORE_BOUND, Predictors, build_design
 from marblr.files.periods import period_starts
 from marblr.files.tables import Source, Table, read_table
@@ -67,11 +68,12 @@ def read_stream(
     period: str | None = None,
     date_order: DateOrder | None = None,
     sheet: str | None = None,
+    encoding: str | None = None,
 ) -> RiskStream:
     """A stream with features [1, logit(score), ...], in the table's row order.
 
     Args:
-        source: a DataFrame, or the path of a CSV, TSV, Excel or Parquet file.
+        source: a DataFrame, or the path of a text, Excel, Parquet, Stata or SAS file.
         time: the column of dates, years or numbers. Each distinct time is a batch.
         score: the column of predicted risks, or several for an ensemble.
         outcome: the column of 1/0, yes/no or TRUE/FALSE, or with `trials` of counts of events.
@@ -80,8 +82,9 @@ def read_stream(
         subgroups: categories whose levels get a slope as well as an intercept.
         trials, weights, offset: columns of numbers, as for a `Stream`.
         period: "hour", "day", "week", "month", "quarter" or "year", to batch by the calendar.
-        date_order: "day-first" or "month-first", for dates such as 01/02/2024.
+        date_order: "day-first", "month-first" or "year-first", for dates such as 01/02/2024.
         sheet: the sheet of a workbook, where more than one could be meant.
+        encoding: that of a text file that is not UTF-8, such as "cp1252" or "utf-16".
     """
     records = read_records(
         source,
@@ -96,6 +99,7 @@ def read_stream(
         offset,
         date_order,
         sheet,
+        encoding,
     )
     with records.table.blame(outcome):
         refuse(
@@ -119,10 +123,13 @@ def read_records(
     offset: str | None,
     date_order: DateOrder | None = None,
     sheet: str | None = None,
+    encoding: str | None = None,
 ) -> Records:
     """As `read_stream`, before the rows are put into batches."""
     expected = [time, outcome, *listed(score)]
-    table = read_table(source, expected=expected, sheet=sheet).without_empty_rows()
+    table = read_table(
+        source, expected=expected, sheet=sheet, encoding=encoding
+    ).without_empty_rows()
     if not len(table):
         raise ValueError(f"{table.name} has no rows of data")
 

@@ -1,4 +1,4 @@
-"""The one reader of tables: CSV, TSV, Excel, Parquet and DataFrames.
+"""The one reader of tables: delimited text, workbooks, Parquet, Stata, SAS and DataFrames.
 
     table = read_table("risks.csv", expected=["time", "score"])
     table.times("time"), table.numbers("score")
@@ -7,9 +7,10 @@ A column is asked for by name, in any letter case, or by position. Errors name r
 """
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
@@ -19,15 +20,19 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from marblr.files import cells as parse
-from marblr.files.cells import BadCell, DateOrder, fold, refuse
-from marblr.files.grids import check_size, cut_table, read_sheet, read_text
+from marblr.files import dates, typed
+from marblr.files.cells import BadCell, fold, refuse
+from marblr.files.dates import DATE_ORDERS, DateOrder
+from marblr.files.delimited import read_text
+from marblr.files.grids import cut_table
+from marblr.files.limits import MAX_ROWS, check_size
+from marblr.files.spellings import is_written_date
 from marblr.support.arrays import Floats, Ints
 
 type Source = str | os.PathLike[str] | pd.DataFrame
 type Column = str | int
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-PARQUET = (".parquet", ".pq")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,12 +44,14 @@ class Table:
         name: what messages call the table.
         path: the file that it came from, if any.
         separator: that of a text file, and otherwise None.
+        types: the Arrow type of each column of a Parquet file.
     """
 
     cells: pd.DataFrame
     name: str
     path: Path | None = None
     separator: str | None = None
+    types: Mapping[str, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -52,6 +59,9 @@ class Table:
     @property
     def columns(self) -> list[str]:
         return [str(name).strip() for name in self.cells.columns]
+
+    def head(self, rows: int) -> "Table":
+        return replace(self, cells=self.cells.head(rows))
 
     def has(self, column: str) -> bool:
         return fold(column) in map(fold, self.columns)
@@ -81,9 +91,10 @@ class Table:
         text = text[~parse.is_missing(text)].head(1000)
         if text.empty:
             return "empty"
-        if text.str.fullmatch(parse.NUMBER).mean() >= 0.5:
-            return "number"
-        return "date" if text.str.match(parse.DATE).mean() >= 0.5 else "text"
+        text = text[~parse.is_error(text)]
+        if text.empty or parse.mostly_numbers(text):
+            return "number" if len(text) < 3 or dates.dates_in_digits(text) is None else "date"
+        return "date" if text.map(is_written_date).mean() >= 0.5 else "text"
 
     def numbers(self, column: Column, *, allow_missing: bool = False) -> Floats:
         """The column as finite floats, with NaN for missing cells if those are allowed."""
@@ -91,9 +102,12 @@ class Table:
         with self.blame(column):
             if cells.dtype.kind in "biuf":
                 values = cells.to_numpy(np.float64, na_value=np.nan)
-                refuse(np.isinf(values), "is not a finite number")
             else:
-                values = parse.parse_numbers(self.text(column), self.decimal_mark)
+                # A cell that was stored as a number has no decimal mark to doubt.
+                stored = _is_number(cells)
+                values = parse.parse_numbers(self._used(column).mask(stored, ""), self.decimal_mark)
+                values[stored] = cells[stored].to_numpy(np.float64)
+            refuse(np.isinf(values), "is not a finite number")
             if not allow_missing:
                 refuse(np.isnan(values), _MISSING)
         return values
@@ -101,32 +115,36 @@ class Table:
     def outcomes(self, column: Column) -> Floats:
         """The column as 0 and 1, with NaN for missing cells."""
         with self.blame(column):
-            return parse.parse_outcomes(self.text(column))
+            return parse.parse_outcomes(self._used(column))
 
     def times(
         self, column: Column, *, date_order: DateOrder | None = None, allow_missing: bool = False
     ) -> NDArray[Any]:
         """The column as datetime64 or, if it holds years or other numbers, as numbers."""
-        if date_order not in (None, "day-first", "month-first"):
-            raise ValueError(f"date_order must be 'day-first' or 'month-first', not {date_order!r}")
+        if date_order not in (None, *DATE_ORDERS):
+            raise ValueError(f"date_order must be one of {DATE_ORDERS}, not {date_order!r}")
         cells = self._cells(column)
         if isinstance(cells.dtype, pd.PeriodDtype):
             cells = cells.dt.start_time
         with self.blame(column):
             if cells.dtype.kind == "M":
                 times = pd.to_datetime(cells, utc=True).dt.tz_localize(None).to_numpy("M8[us]")
-            elif self.kind(column) == "number":
-                times = _whole_or_dates(self.numbers(column, allow_missing=True))
             else:
-                times = parse.parse_dates(self.text(column), date_order)
+                text = self._used(column)
+                marked = (read(text) for read in (dates.dates_in_digits, dates.months_in_decimals))
+                written = next((each for each in marked if each is not None), None)
+                if written is None and parse.mostly_numbers(text):
+                    times = _whole_if_all_are(self.numbers(column, allow_missing=True))
+                else:
+                    times = dates.parse_dates(text if written is None else written, date_order)
             if not allow_missing:
                 refuse(pd.isna(times), _MISSING)
         return times
 
     def categories(self, column: Column) -> tuple[Ints, list[str]]:
         """Each row's level, and the levels' names in order. Letter case makes no new level."""
-        text = self.text(column).str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
         with self.blame(column):
+            text = self._used(column).str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)
             refuse(parse.is_missing(text), "is missing; give such rows a level, such as 'unknown'")
         codes, _ = pd.factorize(text.str.lower().str.rstrip("."), sort=True)
         return codes.astype(np.int64), list(text.iloc[np.unique(codes, return_index=True)[1]])
@@ -150,9 +168,16 @@ class Table:
 
     @cached_property
     def decimal_mark(self) -> str | None:
-        """The mark that the first rows' numbers use, if they leave no doubt."""
-        marks = parse.decimal_marks(parse.tidy(pd.Series(self.cells.head(200).to_numpy().ravel())))
-        return marks[0] if len(marks) == 1 else None
+        """The mark that more columns show to be theirs, in the first rows."""
+        top = (parse.tidy(cells[~_is_number(cells)]) for _, cells in self.cells.head(200).items())
+        votes = [parse.decimal_marks(text) for text in top]
+        lead = votes.count([","]) - votes.count(["."])
+        if not lead and self.separator == ";":
+            lead = votes.count([","])  # the separator of those who write decimal commas
+        return "," if lead > 0 else "." if lead < 0 else None
+
+    def _used(self, column: Column) -> pd.Series:
+        return parse.refuse_errors(self.text(column))
 
     def _cells(self, column: Column) -> pd.Series:
         return self.cells.iloc[:, self.position(column)]
@@ -161,54 +186,67 @@ class Table:
 _MISSING = "is missing; fill it in or remove the row"
 
 
-def read_table(source: Source, *, expected: Sequence[str] = (), sheet: str | None = None) -> Table:
+def read_table(
+    source: Source,
+    *,
+    expected: Sequence[str] = (),
+    sheet: str | None = None,
+    encoding: str | None = None,
+    most_rows: int = MAX_ROWS,
+) -> Table:
     """Read a file or wrap a DataFrame. Empty rows and titles above the header are passed over.
 
     Args:
-        source: a DataFrame, or the path of a workbook, a Parquet file or delimited text.
+        source: a DataFrame, or the path of a file or of a folder of Parquet files.
         expected: names of columns, which help to find the header and the sheet.
         sheet: the sheet of a workbook, where more than one could be meant.
+        encoding: that of a text or SAS file, by Python's name for it. The default is UTF-8.
     """
     if isinstance(source, pd.DataFrame):
         indexed = set(map(fold, source.index.names)) - set(map(fold, source.columns))
         frame = source.reset_index() if indexed.intersection(map(fold, expected)) else source
         table = Table(frame, "the DataFrame")
     elif isinstance(source, str | os.PathLike):
-        table = _read_file(Path(source).expanduser(), expected, sheet)
+        table = _read_file(Path(source).expanduser(), expected, sheet, encoding, most_rows)
     else:
         raise ValueError(f"expected a path or a DataFrame, but got a {type(source).__name__}")
-    check_size(table.name, *table.cells.shape)
+    check_size(table.name, *table.cells.shape, most_rows)
     if table.cells.empty:
         raise ValueError(f"{table.name} has no rows of data")
     return table
 
 
-def _read_file(path: Path, expected: Sequence[str], sheet: str | None) -> Table:
-    if not path.is_file():
-        raise ValueError(f"{path} is not a file" if path.exists() else f"there is no file {path}")
-    if path.suffix.lower() in PARQUET:
-        from pyarrow.parquet import read_metadata
+def _read_file(
+    path: Path, expected: Sequence[str], sheet: str | None, encoding: str | None, most_rows: int
+) -> Table:
+    if not path.exists():
+        raise ValueError(f"there is no file {path}")
+    suffix, name = path.suffix.lower(), path.name or path.resolve().name
+    separator, types = None, dict[str, Any]()
+    if typed.is_parquet(path):
+        cells, types = typed.read_parquet(path, most_rows)
+    elif not path.is_file():
+        raise ValueError(f"{path} is not a file, nor a folder of Parquet files")
+    elif suffix in typed.STATA:
+        cells = typed.read_stata(path, most_rows)
+    elif suffix in typed.SAS:
+        cells = typed.read_sas(path, encoding, most_rows)
+    elif suffix in WORKBOOKS:
+        from marblr.files.workbooks import read_sheet
 
-        size = read_metadata(path)
-        check_size(path.name, size.num_rows, size.num_columns)
-        frame = pd.read_parquet(path)
-        frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
-        return Table(frame.set_axis(frame.index + 1), path.name, path.resolve())
-    if path.suffix.lower() in WORKBOOKS:
-        grid, separator = read_sheet(path, sheet, expected), None
+        cells = cut_table(read_sheet(path, sheet, expected, most_rows), expected, name)
     else:
-        grid, separator = read_text(path)
-    return Table(cut_table(grid, expected, path.name), path.name, path.resolve(), separator)
+        grid, separator = read_text(path, encoding, most_rows)
+        cells = cut_table(grid, expected, name)
+    return Table(cells, name, path.resolve(), separator, types)
 
 
-def _whole_or_dates(numbers: Floats) -> NDArray[Any]:
-    """Whole numbers as integers, and those like 20240131 as dates."""
-    known = numbers[~np.isnan(numbers)]
-    if (known % 1).any() or np.abs(known).max() > 2**62:
-        return numbers
-    if known.min() > 1900_00_00 and known.max() < 2100_00_00:
-        digits = pd.Index(numbers, dtype="Int64").astype("str")
-        dates = pd.to_datetime(digits, format="%Y%m%d", errors="coerce")
-        if np.count_nonzero(dates.notna()) == len(known):
-            return dates.to_numpy("M8[us]")
-    return numbers.astype(np.int64) if len(known) == len(numbers) else numbers
+def _is_number(cells: pd.Series) -> NDArray[np.bool_]:
+    if cells.dtype != object:
+        return np.full(len(cells), cells.dtype.kind in "iuf")
+    return cells.map(type).isin([int, float, np.float64, Decimal]).to_numpy()
+
+
+def _whole_if_all_are(numbers: Floats) -> NDArray[Any]:
+    whole = not (numbers % 1 != 0).any() and np.abs(numbers).max() <= 2**62
+    return numbers.astype(np.int64) if whole else numbers

@@ -1,62 +1,51 @@
 """Writes a table back with columns added, and its other cells as they were."""
 
-import os
-import re
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
+import pyarrow
 
 from marblr.files.cells import NUMBER
-from marblr.files.tables import PARQUET, WORKBOOKS, Table
+from marblr.files.outputs import Place, check_outputs
+from marblr.files.tables import WORKBOOKS, Table
+from marblr.files.typed import PARQUET, SAS, STATA
 from marblr.support.arrays import Floats
 from marblr.support.atomic import atomic_path
 
-_EXCEL_ROWS = 1_048_575
 # What a spreadsheet would run, unless it is a number. Signs alone (-, +++) stay text.
 _FORMULA = r"(?s)\s*(=.|[@+-].*[^\s+-])"
 
 
-def check_target(target: str | os.PathLike[str], *inputs: str | os.PathLike[str] | None) -> None:
-    """Refuse a path that is a folder, or is one of `inputs` under any name."""
-    path = Path(target)
-    if path.is_dir():
-        raise ValueError(f"{path} is a folder; give the name of a file to write")
-    check_folder(path.parent)
-    for other in map(Path, filter(None, inputs)):
-        linked = path.exists() and other.exists() and path.samefile(other)
-        if linked or path.resolve() == other.resolve():
-            raise ValueError(f"writing {path} would overwrite {other}; choose another name")
-
-
-def check_folder(target: str | os.PathLike[str]) -> Path:
-    """A folder to write in, which need not exist yet."""
-    folder = Path(target)
-    if file := next((path for path in (folder, *folder.parents) if path.is_file()), None):
-        raise ValueError(f"cannot write in the folder {folder}, because {file} is a file")
-    return folder
-
-
-def check_format(target: str | os.PathLike[str], rows: int = 0) -> None:
+def check_table_output(table: Table, target: Place, *others: Place | None) -> None:
+    """Refuse a file that cannot hold the table's cells, or that is its source or in `others`."""
+    check_outputs(target, inputs=[table.path, *others])
     suffix = Path(target).suffix.lower()
-    if suffix in WORKBOOKS and suffix != ".xlsx":
+    if suffix == ".xlsx":
+        from marblr.files.sheets import check_sheet
+
+        check_sheet(table)
+    elif suffix in (*WORKBOOKS, *STATA, *SAS):
         raise ValueError(f"{suffix} files cannot be written; use .xlsx, .csv, .tsv or .parquet")
-    if suffix == ".xlsx" and rows > _EXCEL_ROWS:
-        raise ValueError(f"a sheet holds at most {_EXCEL_ROWS:,} rows; use .csv or .parquet")
+    elif suffix in PARQUET and (twice := table.cells.columns.map(str).duplicated()).any():
+        name = table.columns[twice.argmax()]
+        raise ValueError(f"Parquet cannot hold two columns named {name!r}; rename one")
 
 
-def write_table(table: Table, added: dict[str, Floats], target: str | os.PathLike[str]) -> None:
+def write_table(table: Table, added: dict[str, Floats], target: Place) -> None:
     """The suffix chooses the format: .parquet, .xlsx, .tsv, or else CSV."""
-    check_target(target, table.path)
-    check_format(target, len(table))
     frame, suffix = table.cells.assign(**added), Path(target).suffix.lower()
-    frame = frame.infer_objects()  # a workbook's cells come as objects
     with atomic_path(target) as scratch:
         if suffix in PARQUET:
-            mixed = {column: "str" for column, kind in frame.dtypes.items() if kind == "O"}
-            frame.astype(mixed).rename(columns=str).to_parquet(scratch, index=False)
+            _write_parquet(table, frame.rename(columns=str), scratch)
         elif suffix == ".xlsx":
-            _write_workbook(table, frame, scratch)
+            from marblr.files.sheets import write_sheet
+
+            write_sheet(table, frame, scratch)
         else:
+            # A workbook's dates come as objects, which would all be given a time of day.
+            frame = frame.infer_objects() if not table.types else frame
             defuse(frame).to_csv(scratch, sep="\t" if suffix == ".tsv" else ",", index=False)
 
 
@@ -77,31 +66,23 @@ def defuse(frame: pd.DataFrame) -> pd.DataFrame:
     return safe.set_axis(column(pd.Series(frame.columns, dtype=object)), axis=1)
 
 
-def _write_workbook(table: Table, frame: pd.DataFrame, path: Path) -> None:
-    from openpyxl import Workbook
-    from openpyxl.cell import WriteOnlyCell
-    from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+def _write_parquet(table: Table, frame: pd.DataFrame, path: Path) -> None:
+    types = {}
+    for name, cells in frame.items():
+        if cells.dtype != object:
+            types[name] = pyarrow.array(cells.head(0)).type
+        elif name in table.types:
+            types[name] = table.types[str(name)]
+        else:
+            frame[name], types[name] = _one_type(cells)
+    frame.to_parquet(path, index=False, schema=pyarrow.schema(types))
 
-    workbook = Workbook(write_only=True)
-    sheet = workbook.create_sheet("revised")
-    # From a text file, numbers become numbers, unless that could lose a digit (007, long IDs).
-    plain_number = re.compile(r"-?(0|[1-9]\d{0,14})([.]\d+)?([eE][+-]\d\d?)?")
-    mark = table.decimal_mark or "."
 
-    def cell(value: object) -> object:
-        if pd.isna(value) is True or value == "":
-            return None
-        if getattr(value, "tzinfo", None) or not pd.api.types.is_scalar(value):
-            value = str(value)
-        if not isinstance(value, str):
-            return value
-        if table.separator and plain_number.fullmatch(number := value.replace(mark, ".")):
-            return float(number)
-        text = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub("\ufffd", value))
-        text.data_type = "s"  # never a formula
-        return text
-
-    sheet.append(list(map(cell, frame.columns)))
-    for row in frame.itertuples(index=False, name=None):
-        sheet.append(list(map(cell, row)))
-    workbook.save(path)
+def _one_type(cells: pd.Series) -> tuple[pd.Series, Any]:
+    """Objects, as from a workbook, as the type that they share. If there is none, as text."""
+    filled = cells.mask(cells.map(lambda cell: isinstance(cell, str) and not cell), None)
+    kinds = set(filled.dropna().map(type))
+    if len(kinds) == 1 or kinds == {int, float}:
+        with suppress(pyarrow.ArrowException, OverflowError):
+            return filled, pyarrow.array(filled).type
+    return cells.astype("str"), pyarrow.large_string()

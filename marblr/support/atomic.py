@@ -14,7 +14,7 @@ def atomic_path(target: str | os.PathLike[str], *, private: bool = False) -> Ite
 
     A file that is replaced keeps its permissions. A new one that is `private` is its owner's alone.
     """
-    target = Path(target).resolve()
+    target = Path(target).expanduser().resolve()
     target.parent.mkdir(parents=True, exist_ok=True)
     # The suffix stays last because writers choose their format by it.
     scratch = target.with_name(f".{target.stem}-{secrets.token_hex(4)}{target.suffix}")
@@ -22,8 +22,9 @@ def atomic_path(target: str | os.PathLike[str], *, private: bool = False) -> Ite
         scratch.touch(0o600 if private or target.exists() else 0o666)
         yield scratch
         if target.exists():
-            with suppress(PermissionError, AttributeError):  # not ours to give, or Windows
-                os.chown(scratch, -1, target.stat().st_gid)
+            for owner in ((-1, target.stat().st_gid), (target.stat().st_uid, -1)):
+                with suppress(OSError, AttributeError):  # not ours to give, or Windows
+                    os.chown(scratch, *owner)
             shutil.copymode(target, scratch)
         scratch.replace(target)
     finally:

@@ -21,7 +21,7 @@ def write_json(path: str | os.PathLike[str], saved: Json, *, private: bool = Fal
 def read_json(path: str | os.PathLike[str], kind: str) -> Iterator[Json]:
     """The file's contents. Whatever the block finds wrong with them is one kind of refusal."""
     try:
-        yield json.loads(Path(path).read_bytes())
+        yield json.loads(Path(path).expanduser().read_bytes())
     except (ValueError, TypeError, LookupError, AttributeError) as error:
         reason = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"{path} cannot be opened as {kind}: {reason}") from None

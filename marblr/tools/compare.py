@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from marblr.files.writing import check_folder
+from marblr.files.outputs import check_folder
 from marblr.inference.logistic.answers import Moments
 from marblr.models.average import Model
 from marblr.models.changepoint import ChangepointModel
@@ -60,7 +60,8 @@ class Comparison(ABC):
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Write `report.html`, `summary.json` and `results.nc`; return the report's path."""
-        folder, summary = check_folder(folder), json.dumps(self.to_dict(), indent=2) + "\n"
+        folder = check_folder(folder, "compare")
+        summary = json.dumps(self.to_dict(), indent=2) + "\n"
         with atomic_path(folder / "results.nc") as results:
             self.to_datatree().to_netcdf(results, engine="h5netcdf")
             write_texts(folder, {"report.html": self.to_html(), "summary.json": summary})

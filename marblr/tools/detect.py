@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from marblr.files.cells import DateOrder
-from marblr.files.series import LabelledSeries, read_groups
+from marblr.files.dates import DateOrder
+from marblr.files.series import MOST_ROWS, LabelledSeries, read_groups
 from marblr.files.spacing import Period, Spacing
 from marblr.files.tables import Source
 from marblr.inference.changepoint.defaults.choice import choose_plan
@@ -24,7 +24,7 @@ from marblr.support.arrays import Floats, count_at_least
 from marblr.support.progress import progress_bar
 from marblr.tools.detections import KINDS, Detection, Detections
 
-MOST_ROWS, MOST_COLUMNS = 1_000_000, 500
+MOST_COLUMNS = 500
 
 
 # fmt: off
@@ -48,6 +48,7 @@ def detect_changes(  # type: ignore[misc]
     columns: Sequence[str] = (),
     date_order: DateOrder | None = None,
     sheet: str | None = None,
+    encoding: str | None = None,
 ) -> Detection | Detections:
     """Find where a series changes in level, rate, trend, noise or persistence.
 
@@ -62,19 +63,20 @@ def detect_changes(  # type: ignore[misc]
         robust: whether to resist outliers. If not, this is standard BOCPD with the same priors.
         hazard: the prior probability of a change at each value. By default it is learnt.
         keep: how many run lengths of each segment model are kept.
-        time, columns, date_order, sheet: how to read a file or DataFrame; see `read_groups`.
+        time, columns, date_order, sheet, encoding: how to read a table; see `read_groups`.
     """
     if kind not in (None, *KINDS):
         raise ValueError(f"kind must be one of {', '.join(KINDS)}, but is {kind!r}")
     sizes = {"trials": trials, "exposure": exposure}
     reading: dict[str, Any] = {part: x for part, x in sizes.items() if isinstance(x, str)}
     given = {part: x for part, x in sizes.items() if x is not None and part not in reading}
-    reading |= {"time": time, "columns": columns, "date_order": date_order, "sheet": sheet}
+    reading |= {"time": time, "columns": columns, "date_order": date_order}
+    reading |= {"sheet": sheet, "encoding": encoding}
     if isinstance(series, str | os.PathLike | pd.DataFrame):
         groups = read_groups(series, by, **reading)
     elif by or any(reading.values()):
         raise ValueError(
-            "names of columns, date_order and sheet apply only to a file or a DataFrame"
+            "names of columns, date_order, sheet and encoding apply only to a file or a DataFrame"
         )
     else:
         values = as_series(series)

@@ -11,11 +11,13 @@ import pandas as pd
 import pyarrow
 from numpy.typing import NDArray
 
-from marblr.files.cells import DateOrder, fold, refuse
+from marblr.files.cells import fold, refuse
+from marblr.files.dates import DateOrder
 from marblr.files.design import Predictors
+from marblr.files.outputs import check_outputs
 from marblr.files.streams import Names, Records, RiskStream, listed, read_records
 from marblr.files.tables import Source
-from marblr.files.writing import check_target, write_table
+from marblr.files.writing import check_table_output, write_table
 from marblr.models.average import Model
 from marblr.models.stream import Stream
 from marblr.revision import history, summary
@@ -47,14 +49,14 @@ class Revision(RevisedRisks):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write `table` as .csv, .tsv, .xlsx or .parquet. The input is never overwritten."""
-        check_target(path, self._state_path)
+        check_table_output(self.extract, path, self._state_path)
         write_table(self.extract, self.added, path)
 
     def save_report(self, path: str | os.PathLike[str]) -> None:
         """Write the report as one self-contained HTML page."""
         from marblr.reports.revision import revision_page
 
-        check_target(path, self.extract.path, self._state_path)
+        check_outputs(path, inputs=[self.extract.path, self._state_path])
         with atomic_path(path) as scratch:
             scratch.write_text(revision_page(self), "utf-8")
 
@@ -99,8 +101,10 @@ def revise(
     state: str | os.PathLike[str] | None = None,
     id: str | None = None,
     save_state: bool = True,
+    out: str | os.PathLike[str] | None = None,
     date_order: DateOrder | None = None,
     sheet: str | None = None,
+    encoding: str | None = None,
     progress: bool = True,
 ) -> Revision:
     """Give each row a risk that uses only the outcomes known before its batch began.
@@ -123,6 +127,7 @@ def revise(
             date. The result is that of one run over all the rows.
         id: with a state, the column that tells rows of the same time apart.
         save_state: if False, the state is left as it was until `Revision.save_state` is called.
+        out: where to save the table. A file that cannot hold its cells is refused before any work.
     """
     if isinstance(delay, timedelta):
         delay = f"{delay / timedelta(hours=1):f} hours" if delay.seconds else f"{delay.days} days"
@@ -133,10 +138,12 @@ def revise(
     options = held.settle(options, _OPTIONS) if held else options
     _check_options(options, model, held)
 
-    records, arrivals = _read(source, options, date_order, sheet)
+    records, arrivals = _read(source, options, date_order, sheet=sheet, encoding=encoding)
     extract, place = records.table, np.arange(len(records.times))
     for name in filter(extract.has, (COLUMN, *LIMITS * intervals)):
         raise ValueError(f"{extract.name} already has a column {name!r}; rename or remove it")
+    if out is not None:
+        check_table_output(extract, out, state)
     if held:
         all_rows, place = history.merge(
             held.rows, history.rows_of(records, options, arrivals), options
@@ -166,6 +173,8 @@ def revise(
     options = options | {"intervals": intervals, "model": model and repr(model)}
     found = records, rows, schedule, script, forecasts, reviser, trace, options
     revision = Revision(*found, extract, place, held)
+    if out is not None:
+        write_table(extract, revision.added, out)
     if held and save_state:
         revision.save_state()
     return revision
@@ -195,13 +204,11 @@ def _read(
     source: Source,
     options: dict[str, Any],
     date_order: DateOrder | None = None,
-    sheet: str | None = None,
+    **opening: Any,
 ) -> tuple[Records, NDArray[Any] | None]:
     columns = {name: options[name] for name in _COLUMNS}
-    records, late = (
-        read_records(source, **columns, date_order=date_order, sheet=sheet),
-        options["outcome_time"],
-    )
+    records = read_records(source, **columns, date_order=date_order, **opening)
+    late = options["outcome_time"]
     return records, None if late is None else _read_arrivals(records, late, date_order)
 
 

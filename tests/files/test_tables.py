@@ -1,9 +1,13 @@
+import io
+from pathlib import Path
+
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
 import marblr as mb
-from marblr.files import design, grids
+from marblr.files import design
 from marblr.files.tables import read_table
 
 CLEAN = """time,score,outcome,age,site
@@ -152,7 +156,7 @@ def test_a_header_is_found_with_no_names_to_go_by(tmp_path, text, names, values)
     np.testing.assert_array_equal(table.numbers(names[-1], allow_missing=True), values)
 
 
-def test_input_past_a_limit_is_refused(tmp_path, monkeypatch):
+def test_input_past_a_limit_is_refused(tmp_path):
     n = design.MAX_LEVELS + 1
     frame = pd.DataFrame({"time": 0, "score": 0.5, "outcome": 1, "id": range(n)})
     with pytest.raises(ValueError, match=f"{n} levels"):
@@ -160,6 +164,67 @@ def test_input_past_a_limit_is_refused(tmp_path, monkeypatch):
     wide = frame.assign(a=frame["id"] % 99, b=frame["id"] % 98, c=frame["id"] % 97)
     with pytest.raises(ValueError, match="features, and the limit is 500"):
         mb.read_stream(wide, subgroups=["a", "b", "c"])
-    monkeypatch.setattr(grids, "MAX_ROWS", 3)
+    (tmp_path / "a.csv").write_text(CLEAN)
     with pytest.raises(ValueError, match="more than 3 rows"):
-        read(tmp_path, CLEAN)
+        read_table(tmp_path / "a.csv", most_rows=3)
+
+
+def test_too_many_rows_are_refused_unread_but_empty_and_quoted_lines_do_not_count(tmp_path):
+    (tmp_path / "a.csv").write_bytes(b"a,b\n" + b"1,2\n" * 200 + b"\xff")
+    with pytest.raises(ValueError, match="more than 5 rows"):
+        read_table(tmp_path / "a.csv", most_rows=5)
+    (tmp_path / "a.csv").write_text('a,b\n1,"' + "line\n" * 200 + '"\n' + ",\r\n" * 200)
+    assert len(read_table(tmp_path / "a.csv", most_rows=5)) == 1
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+def test_another_encoding_is_read_only_when_it_is_named(tmp_path, encoding):
+    text = "\ufeff" * encoding.endswith("le") + CLEAN.replace("South", "Süd")
+    (tmp_path / "a.csv").write_text(text, encoding)
+    with pytest.raises(ValueError, match="--encoding"):
+        mb.read_stream(tmp_path / "a.csv")
+    stream = mb.read_stream(tmp_path / "a.csv", covariates="site", encoding=encoding)
+    assert stream.coef_names[-1] == "site[Süd]"
+    with pytest.raises(ValueError, match="no encoding 'ansi-ish'"):
+        mb.read_stream(tmp_path / "a.csv", encoding="ansi-ish")
+
+
+def test_stata_sas_and_parquet_folders_read_as_the_clean_file(tmp_path):
+    frame = pd.read_csv(io.StringIO(CLEAN), parse_dates=["time"])
+    labels = {"outcome": {0: "alive", 1: "dead"}, "site": {1: "North", 2: "South", 3: "East"}}
+    frame.assign(site=[1, 2, 1, 3]).to_stata(
+        tmp_path / "a.dta", convert_dates={"time": "td"}, value_labels=labels, write_index=False
+    )
+    frame.assign(part=[1, 1, 1, 2]).to_parquet(tmp_path / "parts", partition_cols=["part"])
+    for source in (tmp_path / "a.dta", tmp_path / "parts", Path(__file__).with_name("clean.xpt")):
+        assert_clean(mb.read_stream(source, covariates=["age", "site"]))
+    for name in ("a.dta", "a.sas7bdat", "a.xpt", "a.parquet", "a.xlsx"):
+        (tmp_path / name).write_text(CLEAN)
+        with pytest.raises(ValueError, match=f"{name} cannot be read as"):
+            read_table(tmp_path / name)
+
+
+@pytest.mark.parametrize("column", ["outcome", "site", "age", "time"])
+def test_an_error_cell_is_refused_where_its_column_is_used(tmp_path, column):
+    frame = pd.read_csv(io.StringIO(CLEAN)).astype(object).assign(unused="#REF!")
+    frame.loc[1, column] = "#VALUE!"
+    frame.to_excel(tmp_path / "a.xlsx", index=False)
+    with pytest.raises(ValueError, match=f"row 3, column '{column}': '#VALUE!' is a spreadsheet"):
+        mb.revise(tmp_path / "a.xlsx", covariates=["age", "site"])
+
+
+def test_the_sheet_with_data_is_chosen_and_the_others_are_not_laid_out(tmp_path):
+    book = openpyxl.Workbook()
+    book.active["A1"], book.active["B2"], book.active["XFD100000"] = "Notes", 2024, "stray"
+    data = book.create_sheet("Data")
+    for row in [["level"], [3.5], [1], [4]]:
+        data.append(row)
+    book.save(tmp_path / "a.xlsx")
+    assert list(read_table(tmp_path / "a.xlsx").numbers("level")) == [3.5, 1, 4]
+
+
+def test_one_odd_column_does_not_hide_the_decimal_comma(tmp_path):
+    (tmp_path / "a.csv").write_text("score;code;cost\n0,25;1.2;1.250\n")
+    assert read_table(tmp_path / "a.csv").numbers("cost") == 1250
+    stored = pd.DataFrame({"score": ["0,25"], "cost": [1.234]}, dtype=object)
+    assert read_table(stored).numbers("cost") == 1.234

@@ -24,7 +24,7 @@ NUMBER = "|".join(f"({spelling})" for spelling in _SPELLINGS.values())
 
 
 # A spreadsheet's error, in any language. #N/A is its way to write a missing value.
-ERROR = r"#[¡¿]?[\pL/0_]+[!?]|#GETTING_DATA|###+|Err:5\d\d"
+ERROR = r"#[^\s#1-9]{3,12}[!?]|#GETTING_DATA|###+|Err:5\d\d"
 
 
 class ErrorCell(str):
@@ -58,7 +58,8 @@ def is_missing(text: pd.Series) -> NDArray[np.bool_]:
 
 
 def is_error(text: pd.Series) -> NDArray[np.bool_]:
-    return text.str.fullmatch(ERROR).to_numpy()
+    marked = text.str.startswith(("#", "Err:")).to_numpy()
+    return text.str.fullmatch(ERROR).to_numpy() if marked.any() else marked
 
 
 def refuse_errors(text: pd.Series) -> pd.Series:

@@ -30,7 +30,8 @@ def time_columns(tables: Sequence[Table], kinds: Mapping[int, str], *, alone: bo
     """
     group, names = tables[0], [fold(name) for name in tables[0].columns]
     numbers = [j for j, kind in kinds.items() if kind == "number"]
-    starts = {j: min(_start_of_count(table, j) for table in tables) for j in numbers}
+    with_tops = [(table.head(1000), table) for table in tables]
+    starts = {j: min(_start_of_count(*each, j) for each in with_tops) for j in numbers}
     timed = [j for name in TIME_NAMES for j in numbers if names[j] == name]
     rowed = [j for j in numbers if re.fullmatch(_ROW_NAMES, names[j])]
     unnamed = [j for j in numbers if j not in timed + rowed]
@@ -42,24 +43,29 @@ def time_columns(tables: Sequence[Table], kinds: Mapping[int, str], *, alone: bo
             timed, rowed = ([j for j in each if np.isfinite(starts[j])] for each in (timed, rowed))
     dates = [j for j, kind in kinds.items() if kind == "date"]
     unread = [j for j, kind in kinds.items() if kind == "text" and _may_be_dates(group, j)]
-    # Years say more than 1, 2, 3.
-    return (
-        dates + timed + unread + sorted(rowed + counting, key=lambda j: not 1 < starts[j] < 1e300)
-    )
+    # Years say more than 1, 2, 3. So does an id that repeats, since the rows then have groups.
+    others = sorted(rowed + counting, key=lambda j: (starts[j] <= 1, starts[j] == np.inf))
+    return dates + timed + unread + others
 
 
-def _start_of_count(table: Table, column: int) -> float:
+def _start_of_count(top: Table, table: Table, column: int) -> float:
     """The least value, if the column counts up in some order of the rows; else infinity."""
     if len(table) < (10 if column else 3):
         return np.inf
-    for cells in (table.head(1000), table):
-        values = np.sort(cells.numbers(column, allow_missing=True))
-        steps = np.diff(values)
-        if not (steps > 0).all():
+    # The top rules out most columns at little cost.
+    if not top.text(column).is_unique:
+        return np.inf
+    for rows in (top, table):
+        try:
+            values = np.sort(rows.numbers(column))
+        except ValueError:
             return np.inf
-    even = np.allclose(steps, steps[0], atol=0)
+        steps, whole = np.diff(values), not (values % 1).any()
+        even = np.allclose(steps, steps[0], atol=0)
+        if not (steps > 0).all() or not (even or whole or column == 0):
+            return np.inf
     # Row names keep their gaps when some rows have been left out.
-    with_gaps = len(values) >= 10 and not (values % 1).any() and np.median(steps) == 1
+    with_gaps = whole and len(values) >= 10 and np.median(steps) == 1
     return float(values[0]) if even or with_gaps else np.inf
 
 

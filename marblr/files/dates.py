@@ -1,12 +1,13 @@
 """Reads a column of text as dates. What a cell leaves open is settled for the whole column."""
 
+import re
 from typing import Any, Literal, get_args
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from marblr.files.cells import is_missing, refuse
+from marblr.files.cells import MISSING, is_missing, refuse
 from marblr.files.spellings import Parts
 from marblr.support.arrays import Ints
 
@@ -52,7 +53,9 @@ def months_in_digits(text: pd.Series) -> pd.Series | None:
 
 
 def _respelt(text: pd.Series, pattern: str, marked: str) -> pd.Series | None:
-    if all((some.str.fullmatch(pattern) | is_missing(some)).all() for some in (text[:99], text)):
+    if not all(re.fullmatch(pattern, cell) or cell.lower() in MISSING for cell in text[:20]):
+        return None
+    if (text.str.fullmatch(pattern) | is_missing(text)).all():
         return text.str.replace(f"^{pattern}$", marked, regex=True)
     return None
 

@@ -17,7 +17,7 @@ from marblr.files.limits import MAX_COLUMNS, check_memory, check_size
 def read_text(path: Path, encoding: str | None, most_rows: int) -> tuple[pd.DataFrame, str]:
     """Every cell as text, indexed by row number from 1, and the separator."""
     rows = _count_rows(path, most_rows)
-    check_memory(path.name, 4 * path.stat().st_size + 100 * rows)
+    check_memory(path.name, 5 * path.stat().st_size + 150 * rows)  # as measured
     try:
         with path.open(encoding=encoding or "utf-8", newline="") as file:
             top = [line.removeprefix("\ufeff") for line in islice(file, TOP_ROWS)]

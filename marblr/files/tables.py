@@ -56,7 +56,7 @@ class Table:
     def __len__(self) -> int:
         return len(self.cells)
 
-    @property
+    @cached_property
     def columns(self) -> list[str]:
         return [str(name).strip() for name in self.cells.columns]
 

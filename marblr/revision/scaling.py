@@ -56,7 +56,7 @@ def standardise(values: Floats, scales: Floats, which: Ints) -> tuple[Floats, Fl
                 away, reach = _sds_away(scale, values[i, j]), scale[REACH]
                 stray = _is_stray(scale, values[i, j])
                 inputs[i, j] = 0.0 if stray else min(max(away, -reach), reach)
-                strays[i] = max(strays[i], stray)
+                strays[i] = max(strays[i], 1.0 * stray)
     return inputs, strays
 
 

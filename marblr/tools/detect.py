@@ -21,6 +21,7 @@ from marblr.inference.changepoint.defaults.plans import Kind, Plan
 from marblr.inference.changepoint.online import KEEP
 from marblr.models.series import Series, as_series
 from marblr.support.arrays import Floats, count_at_least
+from marblr.support.memory import require_memory
 from marblr.support.progress import progress_bar
 from marblr.tools.detections import KINDS, Detection, Detections
 
@@ -170,3 +171,5 @@ def _check_size(values: Floats) -> None:
         )
     if np.isnan(values).all():
         raise ValueError("every value of the series is missing")
+    needed = rows * (1500 + 200 * columns)  # as measured
+    require_memory(needed, f"searching {rows:,} rows", "search a part at a time")

@@ -181,7 +181,9 @@ class Detection:
             f"with {f'a season of {seasons}' if seasons else 'no season'}."
         ]
         if ignored := [*data.ignored, *(name for name in data.columns if name not in used)]:
-            notes.append(f"Left out, as text, times or constant: {', '.join(ignored)}.")
+            notes.append(
+                f"Left out, as text, times, row numbers or constant: {', '.join(ignored)}."
+            )
         if missing := int(np.isnan(data.values[:, self.scaling.used]).sum()):
             notes.append(f"Missing values skipped: {missing:,}.")
         return notes

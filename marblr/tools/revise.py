@@ -29,6 +29,7 @@ from marblr.revision.rows import BinaryRows
 from marblr.revision.schedule import Delay, plan
 from marblr.revision.state import State
 from marblr.support.atomic import atomic_path
+from marblr.support.memory import require_memory
 
 _COLUMNS = {
     **{"time": "time", "score": ["score"], "outcome": "outcome"},
@@ -153,6 +154,8 @@ def revise(
 
     pyarrow.default_memory_pool().release_unused()  # a tenth of the peak, on a large file
     rows, design = BinaryRows.of(records), records.design
+    needed = len(rows.source) * (250 + 24 * len(design.coef_names))  # as measured
+    require_memory(needed, f"revising {len(rows.source):,} rows", "use fewer rows or covariates")
     features = design.features if records.trials is None else design.features[rows.source]
     times, arrivals = (
         records.times[rows.source],

@@ -22,14 +22,15 @@ from .models.program import Program as Program
 from .models.stream import Stream as Stream
 from .revision.estimator import RevisedClassifier as RevisedClassifier
 from .revision.reviser import Reviser as Reviser
+from .tools.benchmark import benchmark as benchmark
 from .tools.compare import Comparison as Comparison
 from .tools.compare import compare as compare
 from .tools.detect import detect_changes as detect_changes
 from .tools.revise import revise as revise
 from .validation.assessment import assess as assess
+from .validation.benchmark.sweep import sweep as sweep
 from .validation.budget import prior_from_budget as prior_from_budget
 from .validation.checks.calibration import calibrate as calibrate
-from .validation.comparison.sweep import sweep as sweep
 from .validation.comparison.verdicts import Tolerance as Tolerance
 from .validation.diagnostics import diagnose as diagnose
 from .validation.experiments.feng2022.copd import CohortProtocol as CohortProtocol

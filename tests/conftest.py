@@ -1,9 +1,19 @@
+from functools import partial
 from pathlib import Path
 
 import matplotlib
 import pytest
 
 matplotlib.use("agg")
+
+
+@pytest.fixture
+def unpenalised():
+    """scikit-learn's logistic regression with no penalty, whose spelling changed in 1.10."""
+    from sklearn.linear_model import LogisticRegression
+
+    is_new = hasattr(LogisticRegression(), "alpha")
+    return partial(LogisticRegression, **({"alpha": 0} if is_new else {"C": float("inf")}))
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ COMMANDS = {
     "compare": "measure how far the fast filters are from the exact posterior",
     "revise": "revise the risks in a file, with no tuning",
     "detect": "find the changepoints of a series",
+    "benchmark": "rank online filters, yours included, against exact answers",
     "check": "show that the exact references are right",
     "reproduce": "run a published experiment, beside its published figures",
 }

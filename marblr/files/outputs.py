@@ -20,6 +20,10 @@ _OWN = {
         rf"{_JSON}changepoints",
         r"\A[^\n]*index,from,to,length,model,confidence",
     ),
+    "benchmark": (
+        rf"{_TITLE}Online filters against the exact",
+        r"\A(problem,(filter,measure|replicate,filter),|Problems: \d|% From marblr benchmark)",
+    ),
     "check": (rf"{_TITLE}Are the exact references right",),
     "reproduce": (
         rf"{_TITLE}(Scenario \d: |The COPD an|Influence, |The well-log<|Autoregressions|London&)",
@@ -29,6 +33,7 @@ _OWN = {
 _FOLDERS = {
     "compare": ("report.html", "summary.json", "results.nc"),
     "detect": ("segments.csv", "summary.json", "report.html"),
+    "benchmark": ("report.html", "results.csv", "scores.csv", "tables.md", "tables.tex"),
     "check": ("report.html",),
     "reproduce": ("report.html", "results.csv", "scores.csv", "failures.csv", "paths.csv"),
 }

@@ -50,6 +50,11 @@ class Effects(Frozen):
         """Whether anything but zero can come of them."""
         return bool(self.cov[self.chance > 0].any())
 
+    @property
+    def variance(self) -> Floats:
+        """The covariance of one batch's effect, over all the kinds."""
+        return np.asarray(np.tensordot(self.chance, self.cov, 1))
+
     def draw_kinds(self, shape: int | tuple[int, ...], rng: Rng) -> Ints:
         passed = np.searchsorted(np.cumsum(self.chance[1:]), rng.random(shape), side="right")
         kinds: Ints = (passed + 1) % len(self.chance)

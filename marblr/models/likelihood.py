@@ -14,17 +14,14 @@ import numpy as np
 
 from marblr.models.stream import Stream
 from marblr.support.arrays import Floats
-from marblr.support.compiled import inner_kernel, plain_or_compiled
-from marblr.support.fastmath import exp, log
 
 
-@plain_or_compiled
 def robust_fit(hit: Any, miss: Any, hit_power: Any, miss_power: Any, beta: Any) -> Any:
     """ℓ from f, 1 − f and their powers β, which may be numbers, arrays or tensors."""
     return (hit_power - 1) / beta - (hit * hit_power + miss * miss_power - 1) / (1 + beta)
 
 
-def log_likelihood(outcomes: Floats, logits: Floats, beta: float = 0.0) -> Floats:
+def log_likelihood(outcomes: Floats | float, logits: Floats, beta: float = 0.0) -> Floats:
     """ℓ for outcomes of 0 or 1, elementwise."""
     log_hit = -np.logaddexp(0, (1 - 2 * outcomes) * logits)
     if beta == 0:
@@ -40,17 +37,3 @@ def row_log_likelihoods(stream: Stream, phi: Floats, beta: float = 0.0) -> Float
         return stream.weights * log_likelihood(events, logits, beta)
     hit, miss = (log_likelihood(np.array(seen), logits, beta) for seen in (1.0, 0.0))
     return stream.weights * (events * hit + (stream.trials - events) * miss)
-
-
-@inner_kernel
-def row_terms(margin: float, beta: float) -> tuple[float, float, float]:
-    """ℓ, its slope in the margin, and minus its expected curvature, which is positive."""
-    odds = exp(-abs(margin))
-    likelier = 1 / (1 + odds)
-    hit, miss = (odds * likelier, likelier) if margin < 0 else (likelier, odds * likelier)
-    fit, slope = (margin if margin < 0 else 0.0) - log(1 + odds), miss
-    if beta:
-        hit_power, miss_power = exp(beta * fit), exp(beta * (fit - margin))
-        fit = robust_fit(hit, miss, hit_power, miss_power, beta)
-        slope *= miss * hit_power + hit * miss_power
-    return fit, slope, hit * slope

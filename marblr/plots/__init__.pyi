@@ -1,5 +1,7 @@
 from .assessment import plot_event_counts as plot_event_counts
 from .assessment import plot_setting as plot_setting
+from .benchmark import plot_accuracy_against_time as plot_accuracy_against_time
+from .benchmark import plot_errors_by_problem as plot_errors_by_problem
 from .changepoints import plot_change_probability as plot_change_probability
 from .changepoints import plot_forecast as plot_forecast
 from .changepoints import plot_gap as plot_gap

@@ -5,14 +5,19 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from marblr.inference.logistic.results import LEVELS, NORMAL_SCORES
-from marblr.plots.style import BAND, GREY, PALETTE, axes_or_new, finish, plain, time_axis
+from marblr.plots.style import (
+    BAND,
+    GREY,
+    PALETTE,
+    axes_or_new,
+    finish,
+    method_colours,
+    plain,
+    time_axis,
+)
 from marblr.support.arrays import Floats
 from marblr.support.text import label_text
 from marblr.validation.comparison.logistic import MEASURES, LogisticFindings
-
-
-def filter_colours(comparison: LogisticFindings) -> dict[str, str]:
-    return {name: PALETTE[k % len(PALETTE)] for k, name in enumerate(comparison.runs)}
 
 
 def plot_paths(comparison: LogisticFindings, coef: int | str = 0, ax: Axes | None = None) -> Axes:
@@ -45,7 +50,7 @@ def plot_errors(
     """One measure over time, for the coefficient where it is worst, ± 2 Monte Carlo errors."""
     if measure not in MEASURES:
         raise ValueError(f"measure must be one of {', '.join(MEASURES)}, but is {measure!r}")
-    ax, colours = axes_or_new(ax), filter_colours(comparison)
+    ax, colours = axes_or_new(ax), method_colours(comparison.runs)
     time, _ = _times(comparison, ax)
     ideal = {"sd_ratio": 1.0, "coverage": 0.95}.get(measure, 0.0)
     marker = "" if _is_continuous(comparison) else "o"
@@ -90,7 +95,11 @@ def plot_posterior(
     ax: Axes | None = None,
 ) -> Axes:
     """One coefficient's exact and filtered densities at a batch, by default the worst."""
-    ax, name, colours = axes_or_new(ax), _coef_name(comparison, coef), filter_colours(comparison)
+    ax, name, colours = (
+        axes_or_new(ax),
+        _coef_name(comparison, coef),
+        method_colours(comparison.runs),
+    )
     place = {"coef": name, "batch": worst_batch(comparison) if batch is None else batch}
     exact = comparison.reference.result["theta_quantile"].sel(place).values
     ax.fill_between(*_density(exact), color=BAND, linewidth=0, label="exact")
@@ -151,7 +160,7 @@ def _draw_answers(
 ) -> None:
     style = "-" if _is_continuous(comparison) else "o"
     ax.plot(at, exact, style, color=GREY, linewidth=4, label="exact")
-    colours, marker = filter_colours(comparison), "." if len(time) == 1 else ""
+    colours, marker = method_colours(comparison.runs), "." if len(time) == 1 else ""
     for name, result in comparison.results.items():
         if variable in result:
             values = result[variable].sel(place)

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from matplotlib.axes import Axes
 
-from marblr.plots.style import BLACK, GREY, PALETTE, axes_or_new, finish, plain, time_axis
+from marblr.plots.style import BLACK, GREY, axes_or_new, finish, method_colours, plain, time_axis
 from marblr.validation.regret.regrets import TypeIRegret
 
 
@@ -17,12 +17,12 @@ def plot_regret(
     """Each named filter's Type I regret, for one model and stream. A cross marks a first breach."""
     if not regrets:
         raise ValueError("regrets is empty, so there is nothing to plot")
-    ax = axes_or_new(ax)
+    ax, colours = axes_or_new(ax), method_colours(regrets) | dict(colours or {})
     first = next(iter(regrets.values()))
     time = time_axis(ax, first.labels)
     ax.axhline(0, color=GREY, linewidth=0.6)
     for k, (name, found) in enumerate(regrets.items()):
-        colour = (colours or {}).get(name, PALETTE[k % len(PALETTE)])
+        colour = colours[name]
         width = 1.2 + 0.7 * (len(regrets) - 1 - k)  # so that lines which coincide all show
         label = plain(name) + (" (breaks the bound)" if found.breaches.size else "")
         ax.plot(time, found.regret, color=colour, linewidth=width, label=label)

@@ -4,12 +4,22 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from marblr.plots.style import BLACK, BLUE, GREY, VERMILION, axes_or_new, finish, plain, time_axis
+from marblr.plots.style import (
+    BLACK,
+    BLUE,
+    GREY,
+    METHOD_COLOURS,
+    VERMILION,
+    axes_or_new,
+    finish,
+    plain,
+    time_axis,
+)
 from marblr.revision.alarm import THRESHOLD
 from marblr.revision.result import RevisedRisks
 from marblr.validation.metrics import calibration_curve, net_benefit
 
-_LOOKS = {"locked": (VERMILION, "s"), "revised": (BLUE, "o")}
+_LOOKS = {"locked": (METHOD_COLOURS["locked"], "s"), "revised": (METHOD_COLOURS["revised"], "o")}
 _IDEAL = {"O/E": 1, "intercept": 0, "slope": 1}
 _LONG_NAMES = {
     "O/E": "observed / expected",
@@ -123,7 +133,7 @@ def plot_locked_weight(revision: RevisedRisks, ax: Axes | None = None) -> Axes:
     """The locked model's share in the revised risks after each batch."""
     ax, trace = axes_or_new(ax), revision.trace
     x = time_axis(ax, revision.schedule.labels[trace.batch])
-    ax.plot(x, trace.locked_weight, color=VERMILION, marker="." if len(x) < 50 else "")
+    ax.plot(x, trace.locked_weight, color=_LOOKS["locked"][0], marker="." if len(x) < 50 else "")
     ax.set_ylim(-0.03, 1.03)
     return finish(ax, "time", "weight of the locked model")
 

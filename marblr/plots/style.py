@@ -1,5 +1,7 @@
 """The look that all plots share."""
 
+from collections.abc import Iterable
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,20 @@ BLUE, VERMILION, GREEN, PURPLE = "#0072B2", "#D55E00", "#009E73", "#CC79A7"
 ORANGE, SKY, BLACK, GREY = "#E69F00", "#56B4E9", "#222222", "#999999"
 PALETTE = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, BLACK, GREY)
 HEAT, BAND = "cividis_r", "#E6E6E6"
+# A method has one colour in every plot.
+METHOD_COLOURS = {
+    **{"exact": GREY, "mixture": BLUE, "paper": VERMILION, "Printed": VERMILION},
+    **{"ADF": GREEN, "EKF": ORANGE, "RVGA": PURPLE, "JaakkolaJordan": SKY},
+    **{"ParticleFilter": "#8C510A", "locked": BLACK, "revised": BLUE},
+    **{"AdaptiveForgetting": "#882255", "WeightedLikelihood": "#999933", "MeanField": "#332288"},
+}
+_SPARE_COLOURS = ("#44AA99", "#AA4499", "#117733", "#661100")
+
+
+def method_colours(names: Iterable[str]) -> dict[str, str]:
+    """A name that is not one of marblr's gets a colour that none of marblr's has."""
+    spare = cycle(_SPARE_COLOURS)
+    return {name: METHOD_COLOURS.get(name) or next(spare) for name in names}
 
 
 def blank_figure(height: float) -> Figure:

@@ -6,7 +6,6 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from marblr.plots.comparison import (
-    filter_colours,
     plot_attribution,
     plot_errors,
     plot_passing_probabilities,
@@ -16,7 +15,7 @@ from marblr.plots.comparison import (
     worst_batch,
 )
 from marblr.plots.regret import plot_regret
-from marblr.plots.style import GREY, new_figure, one_legend
+from marblr.plots.style import new_figure, one_legend
 from marblr.reports.assessment import assessment_section
 from marblr.reports.page import Finding, Section, render_page, verdict_finding
 from marblr.support.text import label_text, with_error
@@ -104,7 +103,7 @@ def _sections(comparison: LogisticFindings) -> Iterator[Section]:
         curves = (
             {"exact": found} if (found := comparison.exact_regret) else {}
         ) | comparison.regrets
-        plot_regret(curves, ax, colours={"exact": GREY} | filter_colours(comparison))
+        plot_regret(curves, ax)
         about = (
             "Regret is how much more log loss a filter has run up than the locked model. Exact "
             "inference cannot rise above the bounds. A filter's curve comes from its own estimate "

@@ -109,7 +109,7 @@ def _judge(waiting: Floats, recent: Floats, usual: Floats, share: float, ruled_o
         extra = max(waiting[ROWS] * share - known, 0.0)
         filled = _excess(events + way * extra, known + extra, centre + sign * _CLEAR)
         too_much = sign * filled > _CLEAR_Z and whole < _GROSS
-        ruled_out[way] = max(ruled_out[way], too_little or too_much)
+        ruled_out[way] = max(ruled_out[way], 1.0 * (too_little or too_much))
         open_ways += not ruled_out[way]
     return -1 if open_ways else int(ruled_out[0] * ruled_out[1])
 

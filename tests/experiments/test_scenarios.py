@@ -4,7 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
 from marblr import MarBLR, run_filter
@@ -33,7 +32,7 @@ def trial():
     return draw_trial(SMALL, np.random.default_rng(0))
 
 
-def test_the_drift_follows_the_protocol():
+def test_the_drift_follows_the_protocol(unpenalised):
     assert SCENARIO_1["decay"].shifts == [100, 200, 300]
     assert SCENARIO_2["decay"].shifts == SCENARIO_3["decay"].shifts == [20, 50, 110, 210, 330]
     assert SCENARIO_2["cyclical"].schedule[::55].tolist() == [1, 2, 3] * 3
@@ -41,7 +40,7 @@ def test_the_drift_follows_the_protocol():
     rows = population.draw_tests(20_000, np.random.default_rng(0))[1]
     for group, beta in enumerate(population.betas[1]):
         own = rows.group == group
-        fit = LogisticRegression(alpha=0).fit(rows.x[own], rows.outcomes[own])
+        fit = unpenalised().fit(rows.x[own], rows.outcomes[own])
         assert fit.coef_[0] == pytest.approx(beta, abs=0.05)  # four standard errors
 
 
@@ -113,11 +112,11 @@ def test_a_fixed_training_set_keeps_the_start_and_redraws_the_stream():
     assert not np.array_equal(one.stream.outcomes, other.stream.outcomes)
 
 
-def test_the_baselines_match_independent_fits(trial):
+def test_the_baselines_match_independent_fits(trial, unpenalised):
     start, (features, outcomes, *_) = trial.start, trial.stream.batches
 
     def fit(x, y):
-        return LogisticRegression(alpha=0, fit_intercept=False, tol=1e-10).fit(x, y).coef_[0]
+        return unpenalised(fit_intercept=False, tol=1e-10).fit(x, y).coef_[0]
 
     cumulative = follow(CumulativeFit(start.theta, start.features, start.outcomes), trial)
     so_far = np.vstack([start.features, features[:70]]), np.hstack([start.outcomes, outcomes[:70]])

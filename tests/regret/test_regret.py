@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from scipy.optimize import linprog
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
 
 from marblr import BLR, MarBLR, Stream
 from marblr.plots.regret import plot_regret
@@ -188,9 +187,9 @@ def test_the_fit_exists_exactly_when_a_linear_program_finds_no_separation():
     assert 30 < sum(verdicts) < 120
 
 
-def test_the_fit_matches_scikit_learn():
+def test_the_fit_matches_scikit_learn(unpenalised):
     _, stream, _ = random_case(1, d=2)
-    other = LogisticRegression(alpha=0, fit_intercept=False, tol=1e-12)
+    other = unpenalised(fit_intercept=False, tol=1e-12)
     expected = other.fit(stream.features, stream.outcomes).coef_[0]
     assert maximum_likelihood(stream.features, stream.outcomes) == pytest.approx(expected, abs=1e-6)
 

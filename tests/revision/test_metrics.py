@@ -4,7 +4,6 @@ import pytest
 from scipy.optimize import brentq
 from scipy.special import expit, logit
 from scipy.stats import ttest_1samp
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import brier_score_loss, log_loss, roc_auc_score
 
 from marblr.validation.metrics import (
@@ -23,10 +22,10 @@ def draw(n, seed):
     return (rng.random(n) < truth).astype(float), expit(x), truth
 
 
-def test_values_match_independent_ones():
+def test_values_match_independent_ones(unpenalised):
     y, p, _ = draw(800, 0)
     p = p.round(2).clip(0.01, 0.99)  # ties
-    slope = LogisticRegression(alpha=0, tol=1e-10).fit(logit(p)[:, None], y).coef_[0, 0]
+    slope = unpenalised(tol=1e-10).fit(logit(p)[:, None], y).coef_[0, 0]
     intercept = brentq(lambda a: (y - expit(a + logit(p))).sum(), -5, 5)
     expected = [log_loss(y, p), brier_score_loss(y, p), roc_auc_score(y, p), y.sum() / p.sum()]
     values = risk_metrics(y, p)["value"]

@@ -72,6 +72,13 @@ def contender_name(contender: object) -> str:
     return str(getattr(contender, "__name__", type(contender).__name__))
 
 
+def maker_of(contender: Contender) -> Callable[[Any], Filter]:
+    """What to call with a model, for a contender that is a filter and not its answers."""
+    if isinstance(contender, str | FilterSettings):
+        return cast(Callable[[Any], Filter], partial(online_filter, method=contender))
+    return cast(Callable[[Any], Filter], contender)
+
+
 def run_contender(contender: Contender, model: Model | Program, stream: Stream) -> Run:
     """Run a filter. Whatever goes wrong inside it is recorded, so that others can go on."""
     try:
@@ -80,9 +87,8 @@ def run_contender(contender: Contender, model: Model | Program, stream: Stream) 
         if isinstance(contender, Prior):
             model, contender = contender, "mixture"
         if isinstance(contender, str | FilterSettings):
-            contender = cast(Callable[[Any], Filter], partial(online_filter, method=contender))
-            record(contender(model), stream.prefix(1))  # so that compiling is not timed
-        result = record(contender(model.lend()), stream)
+            record(maker_of(contender)(model), stream.prefix(1))  # so that compiling is not timed
+        result = record(maker_of(contender)(model.lend()), stream)
         return Run(result, result.attrs["seconds"])
     except Exception as error:
         return Run(None, failure=": ".join([type(error).__name__, *str(error).splitlines()[:1]]))

@@ -53,6 +53,7 @@ class Plan(NamedTuple):
     stream: Stream
     guess: xr.Dataset
     checkpoints: Callable[[], Ints]
+    patience: float = _AFFORDABLE  # with the grid
 
     def run(self, method: str, rng: Rng, effort: float, progress: bool) -> Reference:
         """`effort` scales the number of particles or draws."""
@@ -72,7 +73,8 @@ class Plan(NamedTuple):
             # MCMC would need SMC for the members' evidence.
             mcmc = np.inf if isinstance(model, ModelAverage) else mcmc
             with suppress(GridRefusal):
-                return _from_grid(self._by_grid(model, max(_AFFORDABLE, min(smc, mcmc)), progress))
+                allowed = max(self.patience, min(effort, 1) * min(smc, mcmc))
+                return _from_grid(self._by_grid(model, allowed, progress))
             method = "smc" if smc <= max(_AFFORDABLE, mcmc) else "mcmc"
         if method == "mcmc":
             return self._from_mcmc(max(round(_DRAWS * effort), 4), rng, progress)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from marblr.models.likelihood import row_terms
 from marblr.models.logistic import DynamicLogistic, batches_of
+from marblr.models.row_terms import row_terms
 from marblr.models.stream import Stream
 from marblr.support.arrays import Floats, Ints
 from marblr.support.compiled import inner_kernel, kernel, subroutine

@@ -10,7 +10,7 @@ import math
 from marblr.inference.logistic.mixture import state as at
 from marblr.inference.logistic.mixture.sites import PRECISION, SCALE, SHIFT, gather, project_mean
 from marblr.inference.logistic.mixture.state import LANES, Mixture, write_precision
-from marblr.models.likelihood import row_terms
+from marblr.models.row_terms import row_terms
 from marblr.support.arrays import Floats
 from marblr.support.compiled import inner_kernel, spliced, subroutine
 from marblr.support.fastmath import log

@@ -18,7 +18,7 @@ import math
 from marblr.inference.logistic.mixture import state as at
 from marblr.inference.logistic.mixture.sites import PRECISION, SHIFT, project_mean
 from marblr.inference.logistic.mixture.state import CLOSED, LANES, OPEN, Mixture, write_precision
-from marblr.models.likelihood import row_terms
+from marblr.models.row_terms import row_terms
 from marblr.support.arrays import Floats
 from marblr.support.compiled import inner_kernel, subroutine
 from marblr.support.smallmatrix import dot, multiply

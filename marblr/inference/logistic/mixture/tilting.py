@@ -10,7 +10,7 @@ from marblr.inference.logistic.mixture import logitnormal as lane
 from marblr.inference.logistic.mixture import state as at
 from marblr.inference.logistic.mixture.logitnormal import tilt
 from marblr.inference.logistic.mixture.state import Mixture
-from marblr.models.likelihood import row_terms
+from marblr.models.row_terms import row_terms
 from marblr.support.arrays import Floats
 from marblr.support.compiled import inner_kernel, subroutine
 from marblr.support.fastmath import exp, log

@@ -4,30 +4,12 @@ The belief is one Gaussian for each value of the last shift indicator W. `method
 same filter, compiled. docs/paper-differences.md lists the misprints.
 """
 
-from typing import NamedTuple
-
 import numpy as np
-from scipy.special import expit, log_expit, logsumexp, ndtr, softmax
+from scipy.special import expit, log_expit, logsumexp, softmax
 
+from marblr.inference.logistic.published.gaussian import Batch, Gaussian, match_moments
 from marblr.models.logistic import DynamicLogistic, as_marblr
 from marblr.support.arrays import Floats
-
-
-class Gaussian(NamedTuple):
-    mean: Floats
-    cov: Floats
-
-
-class Batch(NamedTuple):
-    """Features z and outcomes y. In the paper every weight n is 1, and every offset 0."""
-
-    z: Floats
-    y: Floats
-    n: Floats | float
-    offset: Floats | float
-
-    def logits(self, theta: Floats) -> Floats:
-        return self.offset + self.z @ theta
 
 
 def branch(belief: Gaussian, w: int, delta2: float) -> Gaussian:
@@ -68,6 +50,8 @@ def merged_cov(q: Floats, fits: list[Gaussian]) -> Floats:
 class Printed:
     """The filter as printed. `beliefs` and `log_probs` go by the value of the last W."""
 
+    compiled = False
+
     def __init__(self, model: DynamicLogistic) -> None:
         self.model = as_marblr(model, "the printed filter")
         self.chances = {0: 1.0}  # nothing shifts before the first batch
@@ -78,7 +62,7 @@ class Printed:
         for w, chance in self.chances.items():
             for last, belief in self.beliefs.items():
                 prior = branch(belief, w, self.model.delta2)
-                risk += chance * np.exp(self.log_probs[last]) * _mean_risk(prior, features, offset)
+                risk += chance * np.exp(self.log_probs[last]) * prior.risk(features, offset)
         return risk
 
     def update(
@@ -114,9 +98,7 @@ class Printed:
     @property
     def cov(self) -> Floats:
         """Of the whole belief, so with the spread between its two Gaussians."""
-        gaps = [(m - self.mean, cov) for m, cov in self.beliefs.values()]
-        about_mean = [Gaussian(gap, cov + np.outer(gap, gap)) for gap, cov in gaps]
-        return merged_cov(np.exp(list(self.log_probs.values())), about_mean)
+        return match_moments(np.exp(list(self.log_probs.values())), list(self.beliefs.values())).cov
 
 
 def _curvature(prior: Gaussian, batch: Batch, theta: Floats) -> Floats:
@@ -124,15 +106,3 @@ def _curvature(prior: Gaussian, batch: Batch, theta: Floats) -> Floats:
     x = batch.logits(theta)
     information = (batch.z.T * batch.n * expit(x) * expit(-x)) @ batch.z
     return np.asarray(np.linalg.inv(prior.cov) + information)
-
-
-def _mean_risk(belief: Gaussian, z: Floats, offset: Floats | float) -> Floats:
-    """E sigmoid(z'θ) = Pr(L < z'θ) for logistic L, by a sum over the narrower of the two."""
-    centre, sd = (
-        (offset + z @ belief.mean)[:, None],
-        np.sqrt((z @ belief.cov * z).sum(axis=1))[:, None],
-    )
-    x = np.linspace(-30, 30, 121)
-    over_logit = expit(centre + sd * x) @ softmax(-(x**2) / 2)
-    over_noise = ndtr((centre - x) / sd.clip(1)) @ softmax(log_expit(x) + log_expit(-x))
-    return np.asarray(np.where(sd[:, 0] < 1, over_logit, over_noise))

@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from marblr.inference.logistic.exact.likelihood import Rows, write_logits
-from marblr.models.likelihood import row_terms
+from marblr.models.row_terms import row_terms
 from marblr.support.arrays import Floats, Ints, Rng
 from marblr.support.compiled import inner_kernel, kernel, subroutine
 from marblr.support.smallmatrix import back_substitute, dot, factorise, forward_substitute, solve

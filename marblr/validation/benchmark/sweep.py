@@ -9,24 +9,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from marblr.inference.logistic.exact.grid.solve import GridRefusal
-from marblr.inference.logistic.filtering import run_filter
-from marblr.inference.logistic.results import standard_deviations
 from marblr.models.examples import simulate_scores
 from marblr.models.logistic import MarBLR
 from marblr.models.stream import Stream
 from marblr.support.arrays import Rng, count_at_least, number_within
-from marblr.validation.comparison.contenders import (
-    Contender,
-    Contenders,
-    name_contenders,
-    run_contender,
-)
-from marblr.validation.comparison.errors import measure_errors
+from marblr.validation.benchmark.scoring import MEASURES, exact_answer, score
+from marblr.validation.comparison.contenders import Contender, Contenders, name_contenders
 from marblr.validation.runner.runner import Runner
 
 _ALPHA = 0.05
-_SMC = {"particles": 1024, "runs": 4, "cores": 1}
+_EFFORT = 0.25
 # The truth starts no further from the prior's mean than this, or a wide prior would decide the
 # event rate.
 _TRUE_SD = 0.3
@@ -60,9 +52,9 @@ def sweep(
     gives BLR.
 
     Returns:
-        Over (filter, the five axes, replicate): `mean_error` and `worst_error` in exact SDs,
-        `sd_ratio`, and `failure`, which says why a figure is NaN. `noise` is the mean error
-        that an exact filter would show, through the reference's Monte Carlo error.
+        Over (filter, the five axes, replicate): the benchmark's measures but for time, and
+        `failure`, which says why they are NaN. `noise` is the mean error that an exact filter
+        would show, through the reference's Monte Carlo error.
     """
     contenders = name_contenders(filters)
     axes: dict[str, list[Any]] = {
@@ -84,7 +76,7 @@ def sweep(
         for name in contenders
     ]
     table = pd.DataFrame([*study.results.to_dict("records"), *lost])
-    figures = ["mean_error", "worst_error", "sd_ratio", "noise", "failure"]
+    figures = [*MEASURES, "failure"]
     result = table.set_index(["filter", *axes, "replicate"]).reindex(columns=figures).to_xarray()
     return result.sel(filter=list(contenders)).assign_attrs(n_batches=n_batches)
 
@@ -110,20 +102,8 @@ def _measure(
 ) -> pd.DataFrame:
     rng = np.random.default_rng(seed)
     model, stream = simulate_regime(regime, n_batches, rng)
-    try:
-        exact, noise = run_filter(model, stream, "grid", max_work=1e9, progress=False), 0.0
-    except GridRefusal:
-        exact = run_filter(model, stream, "smc", seed=rng, progress=False, **_SMC)
-        se = exact["theta_mean_se"].values / standard_deviations(exact["theta_cov"].values)
-        noise = np.sqrt(2 / np.pi * (se**2).mean())
-    rows = []
-    for name, contender in contenders.items():
-        run = run_contender(contender, model, stream)
-        row = regime._asdict() | {"filter": name, "failure": run.failure, "noise": noise}
-        if run.result is not None:
-            errors = measure_errors(run.result, exact, stream)
-            row["mean_error"] = errors["mean_error_overall"].item()
-            row["worst_error"] = abs(errors["mean_error"]).max().item()
-            row["sd_ratio"] = errors["sd_ratio_overall"].item()
-        rows.append(row)
-    return pd.DataFrame(rows)
+    reference = exact_answer(model, stream, rng, _EFFORT)
+    return pd.DataFrame(
+        regime._asdict() | {"filter": name} | score(contender, model, stream, reference)
+        for name, contender in contenders.items()
+    )

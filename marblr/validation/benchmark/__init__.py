@@ -1,0 +1,1 @@
+"""Filters ranked against exact answers, over many simulated streams."""

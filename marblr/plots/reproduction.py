@@ -12,13 +12,10 @@ from marblr.plots.style import BLACK, GREY, PALETTE, VERMILION, axes_or_new, fin
 from marblr.validation.experiments.results import COEF, METRICS, Reproduction
 
 _COLOURS = {
-    "locked": BLACK,
+    **{name.lower(): style.METHOD_COLOURS[name] for name in ("locked", "BLR", "MarBLR", "oracle")},
     "refitted": style.SKY,
     "adam": style.ORANGE,
     "cumulative": style.GREEN,
-    "blr": style.BLUE,
-    "marblr": style.PURPLE,
-    "oracle": GREY,
 }
 
 

@@ -18,10 +18,15 @@ PALETTE = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, BLACK, GREY)
 HEAT, BAND = "cividis_r", "#E6E6E6"
 # A method has one colour in every plot.
 METHOD_COLOURS = {
-    **{"exact": GREY, "mixture": BLUE, "paper": VERMILION, "Printed": VERMILION},
-    **{"ADF": GREEN, "EKF": ORANGE, "RVGA": PURPLE, "JaakkolaJordan": SKY},
-    **{"ParticleFilter": "#8C510A", "locked": BLACK, "revised": BLUE},
-    **{"AdaptiveForgetting": "#882255", "WeightedLikelihood": "#999933", "MeanField": "#332288"},
+    **dict.fromkeys(("exact", "grid", "smc", "mcmc", "oracle"), GREY),
+    **{"mixture": BLUE, "revised": BLUE, "smoother": SKY, "paper": VERMILION, "Printed": VERMILION},
+    **{"locked": BLACK, "truth": GREEN, "BLR": "#332288", "MarBLR": PURPLE},
+    **{"ADF": GREEN, "EKF": ORANGE, "RVGA": PURPLE, "JaakkolaJordan": SKY, "MeanField": "#332288"},
+    **{
+        "AdaptiveForgetting": "#882255",
+        "WeightedLikelihood": "#999933",
+        "ParticleFilter": "#8C510A",
+    },
 }
 _SPARE_COLOURS = ("#44AA99", "#AA4499", "#117733", "#661100")
 

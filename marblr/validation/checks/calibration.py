@@ -23,7 +23,7 @@ from marblr.models.likelihood import row_log_likelihoods
 from marblr.models.logistic import Simulation
 from marblr.models.stream import Stream
 from marblr.support.arrays import Floats, Rng, count_at_least
-from marblr.validation.checks.outcomes import Outcome
+from marblr.validation.checks.outcomes import FALSE_ALARM, Outcome
 from marblr.validation.comparison.contenders import (
     Contender,
     contender_name,
@@ -71,7 +71,8 @@ class Calibration:
     def __repr__(self) -> str:
         finding = "shows no miscalibration" if self.passed else "is not calibrated"
         p_values = self.p_values.map("  p = {:.2g}".format).to_string() if len(self.ranks) else ""
-        return f"{self.name} {finding} ({self.outcome.detail})\n{p_values}"
+        limit = f"It fails if any p is below {FALSE_ALARM / max(len(self.p_values), 1):.0e}."
+        return f"{self.name} {finding} ({self.outcome.detail})\n{p_values}\n{limit}"
 
 
 def calibrate(

@@ -28,7 +28,7 @@ METHOD_COLOURS = {
         "ParticleFilter": "#8C510A",
     },
 }
-_SPARE_COLOURS = ("#44AA99", "#AA4499", "#117733", "#661100")
+_SPARE_COLOURS = ("#B8860B", "#008B9E", "#661100", "#7B3FE4", "#117733")
 
 
 def method_colours(names: Iterable[str]) -> dict[str, str]:

@@ -28,7 +28,7 @@ METHOD_COLOURS = {
         "ParticleFilter": "#8C510A",
     },
 }
-_SPARE_COLOURS = ("#B8860B", "#008B9E", "#661100", "#7B3FE4", "#117733")
+_SPARE_COLOURS = ("#B8860B", "#A50F15", "#7B3FE4", "#117733", "#008B9E")
 
 
 def method_colours(names: Iterable[str]) -> dict[str, str]:

@@ -65,7 +65,10 @@ def _import_filters(places: list[str]) -> dict[str, Any]:
         file = Path(source if source.endswith(".py") else f"{source}.py").expanduser()
         sys.path.insert(0, str(file.parent.resolve()))  # workers are started with this path too
         try:
-            found = getattr(importlib.import_module(file.stem), name)
+            module = importlib.import_module(file.stem)
+            if file.exists() and not file.samefile(module.__file__ or "."):
+                raise ImportError(f"another module is called {file.stem}; rename the file")
+            found = getattr(module, name)
         except Exception as error:  # the user's own code may fail in any way
             raise ValueError(f"cannot import {place}: {type(error).__name__}: {error}") from None
         filters[place if name in filters or name in ENTRANTS else name] = found

@@ -45,9 +45,16 @@ def refuse(wrong: ArrayLike, problem: str) -> None:
         raise BadCell(int(np.argmax(wrong)), problem)
 
 
+def as_text(cells: pd.Series) -> pd.Series:
+    """Bytes, such as a hash in a Parquet file, are given in hexadecimal."""
+    if pd.api.types.infer_dtype(cells) == "bytes":
+        cells = cells.map(bytes.hex, na_action="ignore")
+    return cells.astype("str")
+
+
 def tidy(cells: pd.Series) -> pd.Series:
     """Cells as text with no outer spaces or full-width forms. An empty cell is ""."""
-    text = cells.astype("str").fillna("").reset_index(drop=True)
+    text = as_text(cells).fillna("").reset_index(drop=True)
     if (unusual := ~text.str.isascii()).any():
         text[unusual] = text[unusual].str.normalize("NFKC").str.replace("−", "-")
     return text.str.strip(" \t\r\n\0\ufeff\u200b")

@@ -7,7 +7,7 @@ import numpy as np
 from marblr.files.cells import NUMBER, fold, refuse
 from marblr.files.dates import DateOrder
 from marblr.files.design import MAX_LEVELS
-from marblr.files.tables import Source, Table, read_table
+from marblr.files.tables import IS_MISSING, Source, Table, read_table
 from marblr.support.arrays import Floats
 from marblr.validation.experiments.feng2022.cohort import REVISION_COVARIATES, Cohort
 
@@ -48,7 +48,7 @@ def read_cohort(
 
     outcomes = table.outcomes(event)
     with table.blame(event):
-        refuse(np.isnan(outcomes), "is missing; fill it in or remove the row")
+        refuse(np.isnan(outcomes), IS_MISSING)
     times = table.times(when, date_order=date_order)
     order = np.argsort(times, kind="stable")
     elapsed = (times[order] - times.min()).astype(np.float64)

@@ -70,12 +70,18 @@ def _frame(rows: Sequence[list[str]]) -> pd.DataFrame:
 
 
 def _choose_separator(sample: Iterable[str]) -> str:
-    lines = [line.strip("\r\n ")[:100_000] for line in sample if line.strip()]
+    # What is quoted has no vote, even if it runs over several lines.
+    text = re.sub(
+        r'(?<![^,;|\s])"(?:[^"]|"")*+"',
+        "x",
+        "".join(line if len(line) < 100_000 else line[:100_000] + "\n" for line in sample),
+    )
+    lines = [line.strip(" ") for line in re.split("[\r\n]", text) if line.strip()]
     if re.fullmatch(r"[^\d,;\t][^,;\t\n]*(\n-?\d+(,\d+)?)+", "\n".join(lines)):
         return ";"  # one named column, whose commas are decimal marks
 
     def agreement(separator: str) -> int:
-        rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        rows = csv.reader(lines, delimiter=separator, skipinitialspace=True, quoting=csv.QUOTE_NONE)
         widths = Counter(map(len, rows))
         split = [count for width, count in widths.items() if width > 1]
         return max(split) if sum(split) > min(widths[1], 1) else 0

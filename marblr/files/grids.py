@@ -59,7 +59,8 @@ def _find_header(top: pd.DataFrame, expected: Sequence[str]) -> int | None:
     matches = count_names(top.to_numpy(), expected)
     if max(matches):
         return int(top.index[matches.index(max(matches))])
-    if top.shape[1] > 1 and list(top.iloc[0]) == list(map(str, range(top.shape[1]))):
+    first, counted = list(top.iloc[0]), list(map(str, range(top.shape[1])))
+    if top.shape[1] > 1 and first in (counted, ["", *counted[:-1]]):
         return int(top.index[0])  # the names that pandas gives to unnamed columns
 
     numeric = top.map(lambda cell: bool(_STARTS_AS_NUMBER.match(cell)))

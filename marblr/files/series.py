@@ -163,7 +163,7 @@ def _read_times(table: Table, when: int, date_order: DateOrder | None) -> tuple[
     if fold(name) == "year" and any(map(table.has, ("month", "quarter"))):
         return _calendar_dates(table), "date"
     # As numbers, 202312 and 202401 would be 89 steps apart.
-    months = months_in_digits(table.text(when))
+    months = None if "week" in fold(name) else months_in_digits(table.text(when))
     return times if months is None else parse_dates(months, None), name
 
 

@@ -13,7 +13,7 @@ import pandas as pd
 from openpyxl import Workbook
 from openpyxl.cell import WriteOnlyCell
 
-from marblr.files.cells import ErrorCell, decimal_marks, refuse
+from marblr.files.cells import ErrorCell, as_text, decimal_marks, refuse
 from marblr.files.tables import Table
 
 _MOST_ROWS, _MOST_CHARACTERS = 1_048_575, 32_767
@@ -30,7 +30,7 @@ def check_sheet(table: Table) -> None:
         if re.search(_NOT_XML, str(name)):
             raise ValueError(f"a sheet cannot hold the column name {name!r}; {_INSTEAD}")
         if cells.dtype.kind == "O":
-            text = cells.map(str) if cells.dtype == object else cells.astype("str")
+            text = as_text(cells)
             with table.blame(j):
                 too_long = text.str.replace("\r", "_x000D_").str.len() > _MOST_CHARACTERS
                 refuse(too_long, f"is too long for a cell of a sheet; {_INSTEAD}")
@@ -100,6 +100,7 @@ def _stored(value: Any) -> _Cell:
         if pd.isna(value) is True:
             return None, None, None
         value = value.item() if isinstance(value, np.number | np.bool_) else value
+        value = value.hex() if isinstance(value, bytes) else value
         if isinstance(value, Decimal) and _fits_a_float(value):
             value = float(value)
         if isinstance(value, float) and math.isfinite(value):

@@ -70,8 +70,11 @@ _ZONE = (
     rf"{_UTC}(\s*(?P<west>[+-])(?P<zone_hours>99?)(:?(?P<zone_minutes>99))?"
     r"(\s*[(\[].*[)\]]|\s[a-z]{2,5})?)?"
 )
-# A colon, as SAS writes it, must follow a year: 15 Jan 08:10:00 has none.
-_BEFORE_CLOCK = r"([t_]|[,;]?\s+(at\s|-\s)?|-(?=99.99.99)|(?<=9999):|(?<=[a-z]99):)"
+_BEFORE_CLOCK = (
+    r"([t_]|[,;]?\s+(at\s|-\s)?|[-/](?=99.99.99)|/(?=99:)"
+    r"|(?<!^9999-99-99)-(?=99:)"  # after an ISO date, -05:00 may be an offset
+    r"|(?<=9999):|(?<=[a-z]99):)"  # as SAS writes it, after a year: 15 Jan 08:10:00 has none
+)
 
 
 def _patterns() -> Iterator[str]:

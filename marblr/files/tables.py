@@ -60,9 +60,6 @@ class Table:
     def columns(self) -> list[str]:
         return [str(name).strip() for name in self.cells.columns]
 
-    def head(self, rows: int) -> "Table":
-        return replace(self, cells=self.cells.head(rows))
-
     def has(self, column: str) -> bool:
         return fold(column) in map(fold, self.columns)
 
@@ -88,11 +85,10 @@ class Table:
     def kind(self, column: Column) -> Literal["number", "date", "text", "empty"]:
         """What most of a column's first thousand filled cells look like."""
         text = parse.tidy(self._cells(column).dropna())
-        text = text[~parse.is_missing(text)].head(1000)
+        text = text[~(parse.is_missing(text) | parse.is_error(text))].head(1000)
         if text.empty:
             return "empty"
-        text = text[~parse.is_error(text)]
-        if text.empty or parse.mostly_numbers(text):
+        if parse.mostly_numbers(text):
             return "number" if len(text) < 3 or dates.dates_in_digits(text) is None else "date"
         return "date" if text.map(is_written_date).mean() >= 0.5 else "text"
 
@@ -109,7 +105,7 @@ class Table:
                 values[stored] = cells[stored].to_numpy(np.float64)
             refuse(np.isinf(values), "is not a finite number")
             if not allow_missing:
-                refuse(np.isnan(values), _MISSING)
+                refuse(np.isnan(values), IS_MISSING)
         return values
 
     def outcomes(self, column: Column) -> Floats:
@@ -138,7 +134,7 @@ class Table:
                 else:
                     times = dates.parse_dates(text if written is None else written, date_order)
             if not allow_missing:
-                refuse(pd.isna(times), _MISSING)
+                refuse(pd.isna(times), IS_MISSING)
         return times
 
     def categories(self, column: Column) -> tuple[Ints, list[str]]:
@@ -183,7 +179,7 @@ class Table:
         return self.cells.iloc[:, self.position(column)]
 
 
-_MISSING = "is missing; fill it in or remove the row"
+IS_MISSING = "is missing; fill it in or remove the row"
 
 
 def read_table(

@@ -31,7 +31,8 @@ def read_parquet(path: Path, most_rows: int) -> tuple[pd.DataFrame, dict[str, An
     check_memory(path.name, 24 * rows * columns)
     with _reading(path, "Parquet"):
         frame = dataset.read_pandas().to_pandas(integer_object_nulls=True)
-    frame = frame.reset_index(drop=not any(frame.index.names), allow_duplicates=True)
+    only_numbers_rows = not any(frame.index.names) and frame.index.dtype.kind in "iu"
+    frame = frame.reset_index(drop=only_numbers_rows, allow_duplicates=True)
     return _numbered(frame), {field.name: field.type for field in dataset.schema}
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 import pyarrow
 
-from marblr.files.cells import NUMBER
+from marblr.files.cells import NUMBER, as_text
 from marblr.files.outputs import Place, check_outputs
 from marblr.files.tables import WORKBOOKS, Table
 from marblr.files.typed import PARQUET, SAS, STATA
@@ -55,12 +55,12 @@ def defuse(frame: pd.DataFrame) -> pd.DataFrame:
     def column(cells: pd.Series) -> pd.Series:
         if cells.dtype.kind != "O":
             return cells
-        text = cells.astype("str")
+        text = as_text(cells)
         # The patterns are slow, so they see only the cells that could match.
         risky = text.str.lstrip().str.startswith(tuple("=@+-")).to_numpy(bool, copy=True)
         some = text[risky].str
         risky[risky] = some.match(_FORMULA) & ~some.fullmatch(rf"\s*({NUMBER})%?\s*")
-        return text.mask(risky, "'" + text) if risky.any() else cells
+        return text.mask(risky, "'" + text) if risky.any() else text
 
     safe = pd.concat([column(cells) for _, cells in frame.items()], axis=1)
     return safe.set_axis(column(pd.Series(frame.columns, dtype=object)), axis=1)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from marblr.models.effects import Effects
+from marblr.models.likelihood import robust_fit
 from marblr.models.stream import Stream
 from marblr.support.arrays import Floats
 
@@ -120,8 +121,6 @@ class PymcForm(NamedTuple):
 def _observe(stream: Stream, logit: Any, beta: Any) -> None:
     import pymc as pm
     import pytensor.tensor as pt
-
-    from marblr.models.likelihood import robust_fit
 
     seen = {"observed": stream.outcomes.astype(np.int64), "dims": "row"}
     if beta is None and not stream.has_weights:

@@ -32,8 +32,9 @@ _LATEX |= {mark: f"\\{mark}" for mark in "&%$#_{}"}
 
 
 def benchmark_page(standings: Standings) -> str:
-    findings = [Finding(f"{standings.table.index[0]} is nearest to the exact posterior.")]
-    findings += map(Finding, standings.notes)
+    best = standings.leaderboard.query("failed == 0").index[:1]
+    lead = [f"Overall, {name} is nearest to the exact posterior." for name in best]
+    findings = list(map(Finding, lead + standings.notes))
     title = "Online filters against the exact posterior"
     return render_page(title, standings.heading, findings, list(_sections(standings)))
 

@@ -15,9 +15,9 @@ from marblr.models.logistic import Prior
 from marblr.support.arrays import count_at_least, number_within
 from marblr.support.atomic import write_texts
 from marblr.validation.benchmark.entrants import ENTRANTS, is_compiled
+from marblr.validation.benchmark.runs import run_trials
 from marblr.validation.benchmark.standings import Standings
 from marblr.validation.benchmark.suite import SUITE, SUITE_NAME, Problem
-from marblr.validation.benchmark.trials import run_trials
 from marblr.validation.comparison.contenders import Contender, Contenders, name_contenders
 from marblr.validation.runner.runner import Runner
 
@@ -83,7 +83,7 @@ def benchmark(
         effort: scales the particles or draws of a sampled reference.
         runner: give one with a `store`, and a later run costs only what is new in it.
     """
-    if not isinstance(problems := problems or {}, Mapping):
+    if not isinstance(problems := problems or {}, Mapping) or set(map(type, problems)) - {str}:
         raise ValueError("problems must be a dict from name to problem")
     own = (
         {} if isinstance(filters, tuple | list | dict) and not filters else name_contenders(filters)

@@ -25,6 +25,9 @@ def test_a_row_counter_is_not_searched(tmp_path, name, time):
 def test_a_lone_ramp_and_counts_are_series():
     assert read_series(pd.DataFrame({"year": YEARS, "y": YEARS * 2})).columns == ["y"]
     counts = np.random.default_rng(0).poisson(9, 24)
+    falls = [3, 5, 2, 4, 6, 1, 14, 12, 15, 13, 17, 16]  # by ones, once sorted
+    assert read_series(pd.DataFrame({"n": falls, "y": VALUES[:12]})).columns == ["n", "y"]
+    assert read_series(pd.DataFrame({"y": VALUES, "broken": "#DIV/0!"})).columns == ["y"]
     assert read_series(pd.DataFrame({"n": counts, "y": VALUES})).columns == ["n", "y"]
 
 
@@ -35,6 +38,13 @@ def test_a_header_that_leaves_out_the_row_names_is_read(tmp_path, separator, quo
     (tmp_path / "a.txt").write_text("\n".join(lines))
     series = read_series(tmp_path / "a.txt")
     assert (series.columns, list(series.times)) == (["flow"], list(YEARS))
+
+
+def test_what_pandas_leaves_unnamed_is_read(tmp_path):
+    pd.Series(VALUES).to_csv(tmp_path / "a.csv")
+    assert list(read_series(tmp_path / "a.csv").values[:, 0]) == list(VALUES)
+    pd.DataFrame({"y": VALUES, "hash": b"\xff"}, MONTHS).to_parquet(tmp_path / "a.parquet")
+    assert list(read_series(tmp_path / "a.parquet").times) == list(MONTHS)
 
 
 def test_decimal_commas_are_not_taken_for_row_names(tmp_path):

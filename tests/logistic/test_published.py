@@ -140,7 +140,7 @@ def test_the_particle_filter_is_exact_within_its_own_noise(beta):
         mb.run_filter(model, stream, lambda m, seed=seed: F.ParticleFilter(m, 4000, 1, seed))
         for seed in range(16)
     ]
-    for name in ("theta_mean", "theta_cov", "shift_prob", "log_evidence", "risk"):
+    for name in ("theta_mean", "theta_cov", "shift_prob", "passing_prob", "log_evidence", "risk"):
         found = np.array([run[name] for run in runs])
         se = found.std(axis=0, ddof=1) / 4
         assert (abs(found.mean(axis=0) - exact[name].values) <= 4.5 * se + 1e-9).all(), name
@@ -154,6 +154,29 @@ def test_counts_and_offsets_give_nearly_the_exact_posterior(kind):
     stream = mb.Stream(np.c_[np.ones(6), x], [24, 50] * 3, np.arange(6) // 2, **counts)
     check = mb.compare(model, stream, filters=[kind], progress=False)
     assert check.figures["mean_error"].item() < 0.15
+
+
+def test_adf_follows_a_row_that_is_ten_sds_out():
+    theta = np.linspace(-0.2, 0.2, 4001)
+    weight = softmax(log_expit(-300 * theta) - (theta - 1) ** 2 / 0.02)
+    online = F.ADF(mb.BLR([1], [[0.01]]))
+    online.update([[300]], [0])
+    assert_belief(online, [weight @ theta], [[np.cov(theta, aweights=weight, bias=True)]], 1e-6)
+
+
+@pytest.mark.parametrize("kind", [F.ADF, F.EKF, F.ParticleFilter])
+def test_a_million_trials_are_taken_in_pieces(kind):
+    stream = mb.Stream([[1]], [300_000], trials=[10**6])
+    found, sd = mb.run_filter(mb.BLR([0], [[1]]), stream, kind), 0.21e6**-0.5
+    assert found["theta_mean"].item() == pytest.approx(np.log(3 / 7), abs=sd)
+    assert found["theta_cov"].item() ** 0.5 == pytest.approx(sd, rel=0.3)
+
+
+@pytest.mark.parametrize("kind", ALL)
+def test_a_bad_batch_is_refused(kind):
+    for features, outcomes in ((Z, Y + 1), (Z, Y * np.nan), (Z * np.nan, Y), (Z, Y[1:])):
+        with pytest.raises(ValueError, match="features"):
+            kind(mb.BLR(M, S)).update(features, outcomes)
 
 
 @pytest.mark.parametrize("kind", ALL)

@@ -6,7 +6,7 @@ import pytest
 
 import marblr as mb
 from marblr.cli.main import main
-from marblr.validation.benchmark import trials
+from marblr.validation.benchmark import runs
 from marblr.validation.benchmark.suite import SUITE
 
 MODEL = mb.BLR([0, 1], np.eye(2))
@@ -27,7 +27,7 @@ class Fussy(mb.filters.EKF):
 def test_the_figures_are_those_of_compare_with_their_errors():
     names = ["small", "ADF", "EKF"]
     found = mb.benchmark(problems={"small": small}, only=names, replicates=3, runner=HERE)
-    streams = [trials._Source("small", small, 0).draw(k)[1] for k in range(3)]
+    streams = [runs._Source("small", small, 0).draw(k)[1] for k in range(3)]
     filters = [mb.filters.ADF, mb.filters.EKF]
     figures = pd.concat(mb.compare(MODEL, each, filters=filters).figures for each in streams)
     figures["excess_log_loss"] = figures["log_loss"] - figures["exact_log_loss"]
@@ -51,7 +51,7 @@ def test_a_new_filter_or_replicate_costs_only_itself(tmp_path, monkeypatch):
         return lambda *arguments: (calls.append(name), real(*arguments))[1]
 
     for name in ("exact_answer", "score"):
-        monkeypatch.setattr(trials, name, counting(name, getattr(trials, name)))
+        monkeypatch.setattr(runs, name, counting(name, getattr(runs, name)))
     options = {"problems": {"small": small}, "runner": runner}
     first = mb.benchmark(only=["small", "EKF"], replicates=2, **options)
     calls.clear()
@@ -89,7 +89,7 @@ def test_a_bad_request_is_refused_at_once(options, message):
 
 
 def test_the_suite_draws_the_streams_of_its_version():
-    drawn = [trials._Source(name, problem, 0).draw(0)[1] for name, problem in SUITE.items()]
+    drawn = [runs._Source(name, problem, 0).draw(0)[1] for name, problem in SUITE.items()]
     assert [int(stream.outcomes.sum()) for stream in drawn] == [
         187,
         138,

@@ -38,8 +38,8 @@ def as_tree(
     if isinstance(model, DynamicLogistic):
         design |= model.pymc_form.settings
     groups = {
-        "posterior": _labelled(stream, posterior).assign_attrs(attrs),
-        "sample_stats": _labelled(stream, stats).assign_attrs(attrs),
+        "posterior": _labelled(posterior).assign_attrs(attrs),
+        "sample_stats": _labelled(stats).assign_attrs(attrs),
         "observed_data": xr.Dataset({"outcome": ("row", stream.outcomes.astype(np.int64))}),
         "constant_data": xr.Dataset(design),
     }
@@ -107,7 +107,7 @@ def add_predictive(
     added = {
         "log_likelihood": by_row(partial(row_log_likelihoods, stream, beta=model.beta), phi),
         "posterior_predictive": by_row(outcomes, phi),
-        "prior": _labelled(stream, {k: v for k, v in prior.items() if k in posterior}),
+        "prior": _labelled({k: v for k, v in prior.items() if k in posterior}),
         "prior_predictive": by_row(outcomes, theta + effect),
     }
     whole = draws.copy()
@@ -117,7 +117,7 @@ def add_predictive(
     return whole
 
 
-def _labelled(stream: Stream, arrays: Arrays) -> xr.Dataset:
+def _labelled(arrays: Arrays) -> xr.Dataset:
     variables = {}
     for name, values in arrays.items():
         last = ("coef",) if name in _BY_COEFFICIENT else ()

@@ -15,7 +15,7 @@ type Case = tuple[DynamicLogistic, Stream]
 type Problem = Case | Callable[[Rng], Case]
 
 SUITE_NAME = "online-logistic-1"
-_CERTAIN = 11.5  # the logit of a score that is clipped at 0 or 1
+_JUNK = 11.5  # about the logit of a score that is clipped at 0 or 1
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Recipe:
             design.features.copy(),
         )
         spoilt = rng.random(design.n_rows) < self.junk
-        features[spoilt, 1] = rng.choice([-_CERTAIN, _CERTAIN], spoilt.sum())
+        features[spoilt, 1] = rng.choice([-_JUNK, _JUNK], spoilt.sum())
         outcomes = outcomes * (np.arange(design.n_rows) >= self.no_events)
         return model, Stream(features, outcomes, design.batch_index, coef_names=design.coef_names)
 

@@ -1,1 +1,1 @@
-"""The exact references. None shares code with the compiled recursion."""
+"""The exact references. Of the compiled recursion they use only `box_cox` and its empty record."""

@@ -29,7 +29,7 @@ _SETTLED, _MAX_SWEEPS = 0.03, 60
 def propagate(
     mixture: Mixture, k: int, rows: Floats, sites: Floats, first: int, stop: int, spread: float
 ) -> bool:
-    """Refit rows `first` to `stop` of component k until it settles, and say if it did.
+    """Refit rows `first` to `stop` of component k until it settles, and say if it is sound.
 
     `spread` is a typical variance of their logits. The wider they are, the more one row's
     site depends on the others', so the more the sweeps are damped and the longer they go on.

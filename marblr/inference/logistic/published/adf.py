@@ -20,15 +20,24 @@ from marblr.inference.logistic.published.gaussian import normal_rule
 from marblr.inference.logistic.published.one_gaussian import RowByRow
 from marblr.models.likelihood import log_likelihood
 
+_MOST_MOVES = 1000
+
 
 class ADF(RowByRow):
     def step(self, mean: float, variance: float, y: float, n: float) -> tuple[float, float, float]:
         sd = math.sqrt(variance) or 1e-150
         nodes, weights = normal_rule(sd * math.sqrt(max(n, 1)))
-        fit = n * log_likelihood(y, mean + sd * nodes, self.model.beta)
-        top = fit.max()
-        tilted = weights * np.exp(fit - top)
-        mass = tilted.sum()
-        move = float(tilted @ nodes / mass)
-        spread = float(tilted @ (nodes - move) ** 2 / mass)
-        return move / sd, (1 - spread) / sd**2, top + math.log(mass)
+        centre = 0.0
+        for _ in range(_MOST_MOVES):
+            fit = n * log_likelihood(y, mean + sd * (centre + nodes), self.model.beta)
+            if centre:
+                fit -= centre * (nodes + centre / 2)  # the prior, seen from the moved nodes
+            top = fit.max()
+            tilted = weights * np.exp(fit - top)
+            mass = tilted.sum()
+            gap = float(tilted @ nodes / mass)
+            centre += gap
+            if abs(gap) < 3:  # or else a wild row has pulled the posterior towards the last node
+                break
+        spread = float(tilted @ (nodes - gap) ** 2 / mass)
+        return centre / sd, (1 - spread) / sd**2, top + math.log(mass)

@@ -7,6 +7,7 @@ each coefficient is divided by a factor λ_j of 1 or c, and one Newton step foll
 In each batch Λ is the one with the most evidence, by Laplace's method. The paper tries all 2^d;
 this tries each coefficient in turn. By default c comes from the model's shifts: forgetting adds
 twice their mean variance, since it is chosen about half of the time. Passing effects are ignored.
+A forecast uses the Λ that the last batch chose.
 
 McCormick, Raftery, Madigan and Burd (2012), Biometrics 68, 23–30.
 """
@@ -45,7 +46,7 @@ class AdaptiveForgetting:
         weights: Floats | float = 1.0,
         offset: Floats | float = 0.0,
     ) -> float:
-        batch = Batch(features, outcomes, weights, offset)
+        batch = Batch.of(features, outcomes, weights, offset)
 
         def fit(factors: Floats) -> tuple[float, Gaussian, Floats]:
             posterior = newton_step(prior := self._forget(factors), batch)

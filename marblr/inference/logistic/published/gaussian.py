@@ -5,13 +5,14 @@ from functools import cache
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import expit, log_expit, ndtr, softmax
 
 from marblr.support.arrays import Floats
 
 _STEPS = np.linspace(-30, 30, 121)
 _NORMAL, _LOGISTIC = softmax(-(_STEPS**2) / 2), softmax(log_expit(_STEPS) + log_expit(-_STEPS))
-_MOST_PIECES = 1000
+_PIECES_PER_ROOT = 8
 
 
 class Gaussian(NamedTuple):
@@ -42,21 +43,36 @@ class Batch(NamedTuple):
 
     z: Floats
     y: Floats
-    n: Floats | float
-    offset: Floats | float
+    n: Floats
+    offset: Floats
+
+    @classmethod
+    def of(cls, z: ArrayLike, y: ArrayLike, n: ArrayLike, offset: ArrayLike) -> "Batch":
+        """Checked, with a weight and an offset for each row."""
+        z, y = np.asarray(z, np.float64), np.asarray(y, np.float64)
+        if z.ndim != 2 or y.shape != z.shape[:1] or (y * (1 - y) != 0).any():
+            raise ValueError("give features as (row, coef), and an outcome of 0 or 1 for each row")
+        weights, known = (np.full(len(y), each, np.float64) for each in (n, offset))
+        if not np.isfinite(z.sum() + weights.sum() + known.sum()) or (weights < 0).any():
+            raise ValueError("features, weights and offsets must be finite, and no weight negative")
+        return cls(z, y, weights, known)
 
     def logits(self, theta: Floats) -> Floats:
         return self.offset + self.z @ theta
 
     def in_turn(self) -> Iterator[tuple[Floats, float, float, float]]:
         """(z, y, n, offset) for each row. A weight above 1 is dealt out in pieces across the
-        batch, or a count's events would all come before its other trials."""
-        n, offset = (each + np.zeros(len(self.y)) for each in (self.n, self.offset))
-        pieces = np.ceil(n).clip(max=_MOST_PIECES).astype(np.int64)
-        rows = np.repeat(np.arange(len(n)), pieces)
+        batch, or a count's events would all come before its other trials. A large one's pieces
+        grow as the root of what has been dealt, so that none moves the posterior by an SD."""
+        most = _PIECES_PER_ROOT * np.sqrt(self.n)
+        pieces = np.ceil(np.minimum(self.n, most)).astype(np.int64)
+        rows = np.repeat(np.arange(len(pieces)), pieces)
         piece = np.arange(len(rows)) - (np.cumsum(pieces) - pieces)[rows]
-        rows = rows[np.argsort((piece + 0.5) / pieces[rows], kind="stable")]
-        numbers = self.y[rows], n[rows] / pieces[rows], offset[rows]
+        power = np.where(self.n > most, 2, 1)[rows]
+        start, end = (((piece + k) / pieces[rows]) ** power for k in (0, 1))
+        order = np.argsort(start + end, kind="stable")
+        rows, shares = rows[order], (end - start)[order]
+        numbers = self.y[rows], self.n[rows] * shares, self.offset[rows]
         return zip(self.z[rows], *(each.tolist() for each in numbers), strict=True)
 
 

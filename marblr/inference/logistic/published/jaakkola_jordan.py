@@ -2,7 +2,7 @@
 
     log p(y | x) ≥ log sigmoid(ξ) + (y − ½) x − ξ/2 − λ(ξ) (x² − ξ²),    λ(ξ) = tanh(ξ/2) / 4ξ
 
-For a whole batch, these alternate until the bound on the evidence stops rising:
+For a whole batch, these alternate until ξ settles, and each round raises the bound on the evidence:
 
     Σ'⁻¹ = Σ⁻¹ + 2 Σ_i λ(ξ_i) z_i z_i',    m' = Σ' (Σ⁻¹ m + Σ_i (y_i − ½) z_i),    ξ_i² = E x_i²
 

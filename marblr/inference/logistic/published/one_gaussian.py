@@ -12,7 +12,7 @@ These are weighted by chance_j × chance_k × L, and replaced by one Gaussian wi
 
 from abc import ABC, abstractmethod
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +21,11 @@ from marblr.models.effects import Effects
 from marblr.models.logistic import DynamicLogistic
 from marblr.support.arrays import Floats
 
-type _Kind = tuple[bool, float, Floats | float]  # whether it is an effect, its chance and its size
+
+class _Kind(NamedTuple):
+    is_effect: bool
+    chance: float
+    size: Floats | float
 
 
 class OneGaussian(ABC):
@@ -37,9 +41,12 @@ class OneGaussian(ABC):
     def __init__(self, model: DynamicLogistic, *, switching: bool = True) -> None:
         self.model = single_model(model)
         self.mean, self.cov = model.theta_init, model.sigma_init
-        self._kinds = [_kinds(each, switching) for each in (model.shifts, model.passing)]
-        self._shifts: list[_Kind] = [(False, 1.0, 0.0)]  # none before the first batch
-        self._reports = ["shift_prob", *["passing_prob"] * bool(model.passing)] * switching
+        self.switching = switching
+        self._shifts = [_Kind(False, 1.0, 0.0)]  # none before the first batch
+        self._later_shifts = _kinds(model.shifts, switching)
+        self._passing = _kinds(model.passing, switching)
+        self.shift_prob: float | None = None
+        self.passing_prob: float | None = None
 
     @abstractmethod
     def fit(self, prior: Gaussian, batch: Batch) -> tuple[Gaussian, float]:
@@ -47,8 +54,9 @@ class OneGaussian(ABC):
 
     def predict(self, features: Floats, offset: Floats | float = 0.0) -> Floats:
         risk = np.zeros(len(features))
-        for (_, p, shift), (_, q, passing) in product(self._shifts, self._kinds[1]):
-            risk += p * q * Gaussian(self.mean, self.cov + shift + passing).risk(features, offset)
+        for shift, passing in product(self._shifts, self._passing):
+            belief = Gaussian(self.mean, self.cov + shift.size + passing.size)
+            risk += shift.chance * passing.chance * belief.risk(features, offset)
         return risk
 
     def update(
@@ -58,19 +66,21 @@ class OneGaussian(ABC):
         weights: Floats | float = 1.0,
         offset: Floats | float = 0.0,
     ) -> float:
-        batch, fits, log_weights, fired = Batch(features, outcomes, weights, offset), [], [], []
-        for (shifted, p, shift), (passed, q, passing) in product(self._shifts, self._kinds[1]):
-            lasting = self.cov + shift
-            prior = Gaussian(self.mean, lasting + passing)
+        batch, fits, log_weights = Batch.of(features, outcomes, weights, offset), [], []
+        branches = list(product(self._shifts, self._passing))
+        for shift, passing in branches:
+            lasting = self.cov + shift.size
+            prior = Gaussian(self.mean, lasting + passing.size)
             fit, log_evidence = self.fit(prior, batch)
-            fits.append(_carry_back(lasting, prior, fit) if passed else fit)
-            log_weights.append(np.log(p * q) + log_evidence)
-            fired.append((shifted, passed))
+            fits.append(_carry_back(lasting, prior, fit) if passing.is_effect else fit)
+            log_weights.append(np.log(shift.chance * passing.chance) + log_evidence)
         total = float(np.logaddexp.reduce(log_weights))
         chances = np.exp(np.array(log_weights) - total)
         self.mean, self.cov = match_moments(chances, fits) if len(fits) > 1 else fits[0]
-        vars(self).update(zip(self._reports, chances @ np.array(fired), strict=False))
-        self._shifts = self._kinds[0]
+        if self.switching:
+            shifted, passed = chances @ [[kind.is_effect for kind in each] for each in branches]
+            self.shift_prob, self.passing_prob = shifted, passed if self.model.passing else None
+        self._shifts = self._later_shifts
         return total
 
 
@@ -102,9 +112,9 @@ def single_model(model: Any) -> DynamicLogistic:
 
 def _kinds(effects: Effects, switching: bool) -> list[_Kind]:
     if not switching:
-        return [(effects.matter, 1.0, effects.variance)]
+        return [_Kind(effects.matter, 1.0, effects.variance)]
     kinds = enumerate(zip(effects.chance, effects.cov, strict=True))
-    return [(k > 0, chance, size) for k, (chance, size) in kinds if chance]
+    return [_Kind(k > 0, chance, size) for k, (chance, size) in kinds if chance]
 
 
 def _carry_back(lasting: Floats, prior: Gaussian, fit: Gaussian) -> Gaussian:

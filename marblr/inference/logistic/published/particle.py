@@ -23,7 +23,7 @@ from marblr.support.arrays import Floats, Seed, count_at_least, number_within
 
 
 class ParticleFilter:
-    """Exact as `particles` grows, though slowly where there are many coefficients.
+    """With the default jitter or none, it is exact in the limit of many particles.
 
     Args:
         shrinkage: a. At 1 there is no jitter. By default 1 − a² is the square of Silverman's
@@ -62,15 +62,19 @@ class ParticleFilter:
         offset: Floats | float = 0.0,
     ) -> float:
         model, count, log_evidence = self.model, len(self.weights), 0.0
-        for z, y, n, known in Batch(features, outcomes, weights, offset).in_turn():
+        for z, y, n, known in Batch.of(features, outcomes, weights, offset).in_turn():
             if count * self.weights @ self.weights > 2:
                 self._resample()
             fit = n * log_likelihood(y, known + self.theta @ z + self.effect @ z, model.beta)
-            tilted = self.weights * np.exp(fit - fit.max())
+            with np.errstate(divide="ignore"):
+                fit += np.log(self.weights)
+            tilted = np.exp(fit - fit.max())
             self.weights = tilted / tilted.sum()
             log_evidence += fit.max() + np.log(tilted.sum())
         self.mean, self.cov = self._moments()
         self.shift_prob = float(self.weights @ self.shifted)
+        if model.passing:
+            self.passing_prob = float(self.weights @ self.effect.any(axis=1))
 
         # On to the next batch, so that `predict` can use the particles as they are.
         kinds = model.shifts.draw_kinds(count, self.rng)

@@ -72,7 +72,7 @@ class Printed:
         weights: Floats | float = 1.0,
         offset: Floats | float = 0.0,
     ) -> float:
-        batch, beliefs, log_q = Batch(features, outcomes, weights, offset), {}, {}
+        batch, beliefs, log_q = Batch.of(features, outcomes, weights, offset), {}, {}
         for w, chance in self.chances.items():
             fits, log_weights = [], []
             for last, belief in self.beliefs.items():

@@ -3,7 +3,7 @@
 import numpy as np
 
 from marblr.inference.logistic.exact.likelihood import score_rows, whiten
-from marblr.inference.logistic.exact.samplers.particles import ParticleFilter
+from marblr.inference.logistic.exact.samplers.particles import PathParticles
 from marblr.inference.logistic.exact.samplers.paths import last_levels
 from marblr.models.logistic import MarBLR
 from marblr.models.stream import Stream
@@ -21,7 +21,7 @@ class ExactRun:
 
     def __init__(self, model: MarBLR, stream: Stream, rng: Rng) -> None:
         self._model, self._rng, self._learnt = model, rng, 0
-        self._cloud = ParticleFilter(model, stream, PARTICLES, rng, lambda _: None)
+        self._cloud = PathParticles(model, stream, PARTICLES, rng, lambda _: None)
 
     @property
     def mean(self) -> Floats:

@@ -60,7 +60,7 @@ class _Way(NamedTuple):
     share: float  # in a forecast, for which the steered ways are of no use
 
 
-class ParticleFilter:
+class PathParticles:
     """Weighted paths, in whitened coordinates, that follow the posterior batch by batch."""
 
     def __init__(

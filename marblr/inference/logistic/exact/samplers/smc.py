@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
-from marblr.inference.logistic.exact.samplers.particles import ParticleFilter
+from marblr.inference.logistic.exact.samplers.particles import PathParticles
 from marblr.inference.logistic.exact.samplers.paths import last_levels
 from marblr.inference.logistic.results import LEVELS, pool_runs, stack_records, summarise_points
 from marblr.models.logistic import DynamicLogistic
@@ -42,7 +42,7 @@ def filter_by_smc(
     )
 
     def run(rng: Rng, tick: Tick) -> dict[str, Floats]:
-        cloud = ParticleFilter(model, stream, particles, rng, tick)
+        cloud = PathParticles(model, stream, particles, rng, tick)
         records, risks = [], []
         for t in range(n_batches):
             risk, log_evidence, (shift_prob, passing_prob) = cloud.step(t)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +44,10 @@ def time_functions(n_batches, folder):
         "read_stream": lambda: mb.read_stream(path),
         "run_filter": lambda: made.update(fast=mb.run_filter(model, stream)),
         "OnlineFilter": lambda: step_through(mb.OnlineFilter(model), stream),
+        **{
+            name: partial(mb.run_filter, model, stream, getattr(mb.filters, name))
+            for name in mb.filters.__all__
+        },
         "run_filter, grid": lambda: mb.run_filter(model, stream, "grid", **quiet),
         "run_filter, smc": lambda: mb.run_filter(model, stream, "smc", **quiet),
         "smooth": lambda: mb.smooth(model, stream, **quiet),
@@ -58,6 +63,9 @@ def time_functions(n_batches, folder):
         "assess": lambda: mb.assess(model, stream, **quiet),
         "compare": lambda: made.update(check=mb.compare(model, stream, **quiet)),
         "its report and files": lambda: made["check"].save(folder),
+        "benchmark, on this stream": lambda: mb.benchmark(
+            problems={"own": (model, stream)}, only="own", runner=mb.Runner(progress=False)
+        ),
         "type_i_regret": lambda: mb.type_i_regret(model, stream, made["fast"]["log_evidence"]),
         "prior_from_budget": lambda: mb.prior_from_budget(stream, 0.05),
         "revise": lambda: made.update(revision=mb.revise(path)),

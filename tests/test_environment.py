@@ -83,6 +83,11 @@ def test_any_omp_num_threads_will_do(monkeypatch, value, cores):
     assert usable_cores() == (cores or joblib.cpu_count())
 
 
+def test_a_terminal_without_greek_letters_stops_nothing():
+    code = "from marblr.cli.main import main; main(['compare', '--help'])"
+    assert "?-divergence" in python(code, PYTHONIOENCODING="ascii", COLUMNS="200").stdout
+
+
 def test_the_memory_guard_heeds_ulimit():
     code = """
 import psutil, resource

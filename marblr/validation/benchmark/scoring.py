@@ -31,15 +31,16 @@ MEASURES = (
     "inconclusive",
     "noise",
 )
-_PATIENCE = 2e9  # likelihood terms, or about two seconds
 _ENOUGH_SECONDS = 0.1
 
 
-def exact_answer(model: DynamicLogistic, stream: Stream, rng: Rng, effort: float) -> Reference:
-    """As `compare` chooses it, but with less patience for a slow grid."""
+def exact_answer(
+    model: DynamicLogistic, stream: Stream, rng: Rng, effort: float, patience: float = 1.0
+) -> Reference:
+    """As `compare` chooses it. With less `patience`, a slow grid gives way to a sampler sooner."""
     guess = run_filter(model, stream, progress=False)
     plan = Plan(
-        model, stream, guess, lambda: choose_checkpoints([], guess, stream, Tolerance()), _PATIENCE
+        model, stream, guess, lambda: choose_checkpoints([], guess, stream, Tolerance()), patience
     )
     return plan.run("auto", rng, effort, progress=False)
 

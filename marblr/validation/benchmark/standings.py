@@ -107,10 +107,10 @@ class Standings:
     def notes(self) -> list[str]:
         notes, errors = [], self.by_problem()
         if len(ratios := self.ratios):
+            worst = f", and {ratios.max():.2g} times at worst ({ratios.idxmax()})"
             notes.append(
                 f"The default filter, {DEFAULT}, has {ratios.median():.2g} times the mean error of "
-                f"the best other filter on the median problem, and {ratios.max():.2g} times at "
-                f"worst ({ratios.idxmax()})."
+                f"the best other filter{f' on the median problem{worst}' * (len(ratios) > 1)}."
             )
         for problem in ratios.index[ratios > 1]:
             own, best = errors[problem][DEFAULT], errors[problem].idxmin()

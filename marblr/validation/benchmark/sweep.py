@@ -18,7 +18,7 @@ from marblr.validation.comparison.contenders import Contender, Contenders, name_
 from marblr.validation.runner.runner import Runner
 
 _ALPHA = 0.05
-_EFFORT = 0.25
+_EFFORT, _PATIENCE = 0.25, 0.1  # a map needs many references, and none very fine
 # The truth starts no further from the prior's mean than this, or a wide prior would decide the
 # event rate.
 _TRUE_SD = 0.3
@@ -102,7 +102,7 @@ def _measure(
 ) -> pd.DataFrame:
     rng = np.random.default_rng(seed)
     model, stream = simulate_regime(regime, n_batches, rng)
-    reference = exact_answer(model, stream, rng, _EFFORT)
+    reference = exact_answer(model, stream, rng, _EFFORT, _PATIENCE)
     return pd.DataFrame(
         regime._asdict() | {"filter": name} | score(contender, model, stream, reference)
         for name, contender in contenders.items()

@@ -53,7 +53,7 @@ class Plan(NamedTuple):
     stream: Stream
     guess: xr.Dataset
     checkpoints: Callable[[], Ints]
-    patience: float = _AFFORDABLE  # with the grid
+    patience: float = 1.0  # scales the work that the grid is allowed
 
     def run(self, method: str, rng: Rng, effort: float, progress: bool) -> Reference:
         """`effort` scales the number of particles or draws."""
@@ -73,7 +73,7 @@ class Plan(NamedTuple):
             # MCMC would need SMC for the members' evidence.
             mcmc = np.inf if isinstance(model, ModelAverage) else mcmc
             with suppress(GridRefusal):
-                allowed = max(self.patience, min(effort, 1) * min(smc, mcmc))
+                allowed = self.patience * max(_AFFORDABLE, min(smc, mcmc))
                 return _from_grid(self._by_grid(model, allowed, progress))
             method = "smc" if smc <= max(_AFFORDABLE, mcmc) else "mcmc"
         if method == "mcmc":

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import batched
 
 import pandas as pd
 
@@ -26,6 +27,7 @@ _OVERALL = (
     "Errors and times are geometric means over the problems, and the others are plain means. "
     "After ± is the standard error over replicates."
 )
+_PROBLEMS_ACROSS = 5  # as many as fit a page
 _LATEX = {"±": r"$\pm$", "×": r"$\times$", "†": r"$\dagger$", "\\": r"\textbackslash{}"}
 _LATEX |= {"~": r"\~{}", "^": r"\^{}", "<": "$<$", ">": "$>$", "|": "$|$"}
 _LATEX |= {mark: f"\\{mark}" for mark in "&%$#_{}"}
@@ -65,10 +67,11 @@ def latex_tables(standings: Standings) -> str:
 
 def _for_a_paper(standings: Standings) -> Iterator[tuple[str, list[list[str]]]]:
     failed = " † failed on some streams." * bool(standings.leaderboard["failed"].any())
-    for caption, table in (
-        (f"{standings.heading}. {_OVERALL}", standings.table),
-        ("The error of the posterior mean, in exact posterior SDs.", standings.table_of()),
-    ):
+    tables, errors = [(f"{standings.heading}. {_OVERALL}", standings.table)], standings.table_of()
+    for problems in batched(errors.columns, _PROBLEMS_ACROSS):
+        caption = "The error of the posterior mean, in exact posterior SDs."
+        tables.append((caption, errors[list(problems)]))
+    for caption, table in tables:
         rows = _named(table)
         yield caption + failed, [list(rows.columns), *rows.to_numpy().tolist()]
 

@@ -7,6 +7,11 @@ import pytest
 matplotlib.use("agg")
 
 
+def pytest_collection_modifyitems(items):
+    """One worker compiles the logistic engine while the other has changepoints to test."""
+    items.sort(key=lambda item: item.path.name != "test_filters.py")
+
+
 @pytest.fixture
 def unpenalised():
     """scikit-learn's logistic regression with no penalty, whose spelling changed in 1.10."""

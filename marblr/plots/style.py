@@ -19,14 +19,21 @@ HEAT, BAND = "cividis_r", "#E6E6E6"
 # A method has one colour in every plot.
 METHOD_COLOURS = {
     **dict.fromkeys(("exact", "grid", "smc", "mcmc", "oracle"), GREY),
-    **{"mixture": BLUE, "revised": BLUE, "smoother": SKY, "paper": VERMILION, "Printed": VERMILION},
-    **{"locked": BLACK, "truth": GREEN, "BLR": "#332288", "MarBLR": PURPLE},
-    **{"ADF": GREEN, "EKF": ORANGE, "RVGA": PURPLE, "JaakkolaJordan": SKY, "MeanField": "#332288"},
-    **{
-        "AdaptiveForgetting": "#882255",
-        "WeightedLikelihood": "#999933",
-        "ParticleFilter": "#8C510A",
-    },
+    **dict.fromkeys(("mixture", "revised"), BLUE),
+    **dict.fromkeys(("paper", "Printed"), VERMILION),
+    "smoother": SKY,
+    "locked": BLACK,
+    "truth": GREEN,
+    "BLR": "#332288",
+    "MarBLR": PURPLE,
+    "ADF": GREEN,
+    "EKF": ORANGE,
+    "RVGA": PURPLE,
+    "JaakkolaJordan": SKY,
+    "MeanField": "#332288",
+    "AdaptiveForgetting": "#882255",
+    "WeightedLikelihood": "#999933",
+    "ParticleFilter": "#8C510A",
 }
 _SPARE_COLOURS = ("#B8860B", "#A50F15", "#7B3FE4", "#117733", "#008B9E")
 

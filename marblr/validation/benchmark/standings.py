@@ -107,10 +107,11 @@ class Standings:
     def notes(self) -> list[str]:
         notes, errors = [], self.by_problem()
         if len(ratios := self.ratios):
-            worst = f", and {ratios.max():.2g} times at worst ({ratios.idxmax()})"
+            worst = f"{ratios.max():.2g} times at worst ({ratios.idxmax()})"
+            where = f" on the median problem, and {worst}" if len(ratios) > 1 else ""
             notes.append(
                 f"The default filter, {DEFAULT}, has {ratios.median():.2g} times the mean error of "
-                f"the best other filter{f' on the median problem{worst}' * (len(ratios) > 1)}."
+                f"the best other filter{where}."
             )
         for problem in ratios.index[ratios > 1]:
             own, best = errors[problem][DEFAULT], errors[problem].idxmin()
